@@ -1,0 +1,48 @@
+// Groups: the threads that share a row.
+#pragma once
+
+#include "common/warp.cuh"
+
+namespace cukern {
+
+// `kMembers` lanes, `kSpacing` apart, of one warp or (`kWholeBlock`) of every warp in the block.
+// A warp has a seat for 32 / kMembers groups.
+template <int kMembers, int kSpacing, bool kWholeBlock, int kMostWarps = kWarpSize>
+struct Group {
+  static constexpr int kSeats = kWarpSize / kMembers;
+
+  __device__ static int member() { return lane_index() / kSpacing % kMembers; }
+  __device__ static int seat() {
+    return kSpacing == 1 ? lane_index() / kMembers : lane_index() % kSpacing;
+  }
+
+  // For a group that is a whole warp or block: a thread's place in it, and its size.
+  __device__ static int rank() { return kWholeBlock ? threadIdx.x : lane_index(); }
+  __device__ static int size() { return kWholeBlock ? blockDim.x : kWarpSize; }
+
+  // Gives every member the combination of all members' values, in an order that only the group's
+  // shape decides. `T{}` must be the identity.
+  template <class T, class Combine>
+  __device__ static T reduce(T value, Combine combine) {
+    value = warp_reduce<kMembers, kSpacing>(value, combine);
+    if constexpr (kWholeBlock) {
+      auto& partials = shared<Array<Array<T, kSeats>, kMostWarps>>();
+      __syncthreads();  // An earlier reduction may still be reading them.
+      if (member() == 0) partials[warp_index()][seat()] = value;
+      __syncthreads();
+      value = {};
+#pragma unroll
+      for (int first = 0; first < kMostWarps; first += kMembers) {
+        const int warp = first + member();
+        if (warp < warp_count()) value = combine(value, partials[warp][seat()]);
+      }
+      value = warp_reduce<kMembers, kSpacing>(value, combine);
+    }
+    return value;
+  }
+};
+
+using WholeWarp = Group<kWarpSize, 1, false>;
+using WholeBlock = Group<kWarpSize, 1, true>;
+
+}  // namespace cukern

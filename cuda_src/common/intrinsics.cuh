@@ -1,0 +1,159 @@
+// What only a GPU can do. simulator/intrinsics.h gives each name here a meaning on the CPU.
+#pragma once
+
+#include "common/types.cuh"
+
+namespace cukern {
+
+// ---- Launch
+
+// Kernels are launched before their predecessor in the stream has finished (programmatic dependent
+// launch), so every thread calls this before it touches global memory.
+__device__ inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// ---- Memory
+
+// The block's one instance of `T` in shared memory.
+template <class T>
+__device__ T& shared() {
+  __shared__ T instance;
+  return instance;
+}
+
+__device__ inline char* dynamic_shared() {
+  extern __shared__ __align__(16) char bytes[];
+  return bytes;
+}
+
+// `pointer` as a `T*`. It must be aligned for `T`, which the simulator checks.
+template <class T, class Pointee>
+__device__ T* aligned_as(Pointee* pointer) {
+  return reinterpret_cast<T*>(pointer);
+}
+
+// Makes the compiler forget what it knows of `word`, so that it unpacks the word again instead of
+// keeping the unpacked values in twice as many registers.
+__device__ inline void forget(uint32& word) { asm volatile("" : "+r"(word)); }
+
+// ---- Clusters (sm_90 and later)
+
+__device__ inline void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// The `shared<T>()` of the cluster's block `rank`.
+template <class T>
+__device__ T& shared_of_block(uint32 rank) {
+  T* remote;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&shared<T>()), "r"(rank));
+  return *remote;
+}
+
+// ---- Float arithmetic that keeps subnormals. CuPy compiles with -ftz=true, but leaves PTX alone.
+
+namespace ieee {
+
+__device__ inline float add(float a, float b) {
+  asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ inline float subtract(float a, float b) {
+  asm("sub.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ inline float multiply(float a, float b) {
+  asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ inline float divide(float a, float b) {
+  asm("div.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ inline float multiply_add(float a, float b, float c) {
+  asm("fma.rn.f32 %0, %0, %1, %2;" : "+f"(a) : "f"(b), "f"(c));
+  return a;
+}
+
+#define CUKERN_COMPARISON(name, instruction)                                 \
+  __device__ inline bool name(float a, float b) {                            \
+    uint32 holds;                                                            \
+    asm("{ .reg .pred p; " instruction " p, %1, %2; selp.u32 %0, 1, 0, p; }" \
+        : "=r"(holds)                                                        \
+        : "f"(a), "f"(b));                                                   \
+    return holds;                                                            \
+  }
+CUKERN_COMPARISON(less, "setp.lt.f32")
+CUKERN_COMPARISON(less_equal, "setp.le.f32")
+CUKERN_COMPARISON(equal, "setp.eq.f32")
+#undef CUKERN_COMPARISON
+
+__device__ inline float to_float(double x) {
+  float rounded;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(rounded) : "d"(x));
+  return rounded;
+}
+
+__device__ inline double to_double(float x) {
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(x));
+  return wide;
+}
+
+}  // namespace ieee
+
+// ---- One instruction of the special-function unit each: within 2 ulp, subnormals flushed.
+
+namespace approx {
+
+#define CUKERN_SPECIAL_FUNCTION(name, instruction) \
+  __device__ inline float name(float x) {          \
+    asm(instruction " %0, %0;" : "+f"(x));         \
+    return x;                                      \
+  }
+CUKERN_SPECIAL_FUNCTION(exp2, "ex2.approx.ftz.f32")
+CUKERN_SPECIAL_FUNCTION(log2, "lg2.approx.ftz.f32")  // Near 1 its error is 2^-22, absolute.
+CUKERN_SPECIAL_FUNCTION(reciprocal, "rcp.approx.ftz.f32")
+CUKERN_SPECIAL_FUNCTION(rsqrt, "rsqrt.approx.ftz.f32")
+#undef CUKERN_SPECIAL_FUNCTION
+
+}  // namespace approx
+
+// ---- Minifloats
+
+__device__ inline float half_to_float(uint16 bits) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+  return wide;
+}
+
+// Whether one instruction rounds two floats to `T`.
+template <class T>
+constexpr bool kRoundsPairs = __CUDA_ARCH__ >= (kSame<T, Float8> ? 890 : 800) || kSame<T, Half>;
+
+template <class T>
+__device__ Unsigned<2 * sizeof(T)> round_pair_in_hardware(float low, float high) {
+  Unsigned<2 * sizeof(T)> pair;
+  if constexpr (kSame<T, Float8>) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  } else if constexpr (kSame<T, BFloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  } else if constexpr (__CUDA_ARCH__ >= 800) {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  } else {
+    asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+  }
+  return pair;
+}
+
+}  // namespace cukern

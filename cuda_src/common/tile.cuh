@@ -1,0 +1,138 @@
+// Tiles: what a generated program sees of its skeleton.
+//
+// A tile gives each thread `kPacks` packs. The program opens its operands, evaluates expressions
+// and stores them, and never computes an index:
+//
+//   const auto x = tile.open<Access::kAligned, Route::kLinear>(data, strides);
+//   const auto y = tile.evaluate<Half>([&](int pack) {
+//     const auto a = x(pack);
+//     return [a](int lane) { return relu<Half>(a(lane)); };
+//   });
+//   tile.store<Access::kAligned, Route::kLinear>(result, result_strides, y);
+//
+// Packs run along the *packed* axes, flattened. The *outer* axes say which such line a pack is on.
+#pragma once
+
+#include "common/memory.cuh"
+#include "common/shape.cuh"
+
+namespace cukern {
+
+// How a tile finds an operand's packs.
+enum class Route {
+  kLinear,      // One stride serves for all the packed axes.
+  kUnravelled,  // Each packed axis has its stride, so a pack may straddle the end of an axis.
+  kTransposed,  // Through registers: see TransposingTile.
+  kStaged,      // Through shared memory: see RowTile.
+  kPerRow,      // One value for each row: see RowTile.
+};
+
+// Where a pack lies in its line: the flat index of its first lane, and how many lanes exist.
+struct Run {
+  Index first;
+  int count;
+};
+
+// The run of up to `kLanes` that starts at `first` in a line of `size`.
+template <int kLanes, bool kRagged>
+__device__ Run run_at(Index first, Index size) {
+  if constexpr (kRagged) return {first, int(clamp<Index>(size - first, 0, kLanes))};
+  return {first, first < size ? kLanes : 0};
+}
+
+// The base of a skeleton's tile, `Self`, which says where its packs lie:
+//
+//   Run run(int pack), Point<kOuterRank> line(int pack), const Shape<kPackedRank>& packed_shape()
+template <class Self, int kLanes, int kPacks, int kPackedRank, int kOuterRank>
+class TileBase {
+ public:
+  struct Strides {
+    Point<kPackedRank> packed;
+    Point<kOuterRank> outer;
+  };
+
+  template <class T>
+  using Held = Values<T, kLanes, kPacks>;
+
+  // An input, as a function from a pack's number to the pack. Nothing is read unless `exists`.
+  template <Access kAccess, Route kRoute, class T>
+  __device__ auto open(const T* data, const Strides& strides, bool exists = true) const {
+    return [this, data, &strides, exists](int pack) {
+      Run run = self().run(pack);
+      if (!exists) run.count = 0;
+      const T* line = data + dot(self().line(pack), strides.outer);
+      const Place place = locate<kAccess, kRoute>(run, strides);
+      if (place.straddles) return gather<kLanes>(line, run.count, lane_offsets(run, strides));
+      return load_pack<kAccess, kLanes>(line + place.offset, strides.packed[0], run.count);
+    };
+  }
+
+  // Holds an input as it is stored.
+  template <class Input>
+  __device__ auto hold(const Input& input) const {
+    Held<typename decltype(input(0))::Element> values = {};
+    self().for_each_pack([&](int pack) { values.pack[pack] = input(pack); });
+    return values;
+  }
+
+  // Holds `expression(pack)(lane)` as a `T`.
+  template <class T, class Expression>
+  __device__ Held<T> evaluate(Expression expression) const {
+    Held<T> values = {};
+    self().for_each_pack(
+        [&](int pack) { values.pack[pack] = round_to_pack<T, kLanes>(expression(pack)); });
+    return values;
+  }
+
+  template <Access kAccess, Route kRoute, class T>
+  __device__ void store(T* data, const Strides& strides, const Held<T>& values) const {
+    self().for_each_pack([&](int pack) {
+      const Run run = self().run(pack);
+      T* line = data + dot(self().line(pack), strides.outer);
+      const Place place = locate<kAccess, kRoute>(run, strides);
+      store_pack<kAccess>(line + place.offset, strides.packed[0], values.pack[pack],
+                          place.straddles ? 0 : run.count);
+      if (place.straddles)
+        scatter(line, values.pack[pack], 0, run.count, lane_offsets(run, strides));
+    });
+  }
+
+  template <class Visit>
+  __device__ void for_each_pack(Visit visit) const {
+#pragma unroll
+    for (int pack = 0; pack < kPacks; ++pack) visit(pack);
+  }
+
+ private:
+  struct Place {
+    Index offset;
+    bool straddles;
+  };
+
+  __device__ const Self& self() const { return static_cast<const Self&>(*this); }
+
+  template <Access kAccess, Route kRoute>
+  __device__ Place locate(Run run, const Strides& strides) const {
+    if constexpr (kRoute == Route::kLinear) {
+      constexpr bool kDense = kAccess == Access::kAligned || kAccess == Access::kShifted;
+      return {run.first * (kDense                        ? 1
+                           : kAccess == Access::kUniform ? 0
+                                                         : strides.packed[0]),
+              false};
+    } else {
+      constexpr bool kCanStraddle = kLanes > 1 && kAccess != Access::kAligned;
+      const auto& shape = self().packed_shape();
+      const auto point = shape.unravel(run.first);
+      return {dot(point, strides.packed),
+              kCanStraddle && point[0] + run.count > shape.extent[0].value};
+    }
+  }
+
+  __device__ auto lane_offsets(Run run, const Strides& strides) const {
+    return [this, run, &strides](int lane) {
+      return dot(self().packed_shape().unravel(run.first + lane), strides.packed);
+    };
+  }
+};
+
+}  // namespace cukern

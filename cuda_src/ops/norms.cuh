@@ -1,0 +1,161 @@
+// The mean and variance behind LayerNorm, and the mean square behind RMSNorm.
+#pragma once
+
+#include "ops/statistics.cuh"
+
+namespace cukern {
+
+template <class T, bool kCentred>
+struct Normaliser {
+  T scale, centre, gain, shift;
+};
+
+template <class T, bool kCentred>
+__device__ T normalise(const Normaliser<T, kCentred>& row, T x) {
+  if constexpr (!kCentred) return ieee::multiply(ieee::multiply(x, row.scale), row.gain);
+  return ieee::multiply_add(ieee::multiply_add(x, row.scale, -row.centre), row.gain, row.shift);
+}
+
+template <class T, bool kCentred>
+struct Moments {
+  // The moments of `x * scale`. The scale is a power of two that keeps the squares in range. The
+  // mean is `centre + offset`, left unsummed, so that it stays exact when it dwarfs the spread.
+  struct Partial {
+    T count, scale, centre, offset, variance;
+  };
+
+  T eps;
+
+  // Nearly every row takes one attempt: a sum for the centre, then the deviations from it. A row
+  // whose squares leave the range, or whose centre is too coarse, is scaled and centred afresh.
+  template <class Tile, class Terms>
+  __device__ auto measure(const Tile& tile, const Terms& terms) const {
+    constexpr int kRows = Tile::kRows;
+    const T count = tile.chunk_width();
+    const T weight = 1 / count;
+    Array<T, kRows> sums = {};
+    if constexpr (kCentred) sums = Total<T>{}.measure(tile, terms);
+    Array<Partial, kRows> rows;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) rows[r] = {count, 1, sums[r] * weight, 0, 0};
+
+#pragma unroll 1
+    for (int attempt = 1;; ++attempt) {
+      const auto deviations = tile.template fold<Deviations>(
+          terms, [&](Deviations total, T x, int r) { return total.with(x, rows[r]); }, Sum{});
+      bool all_sound = true;
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        deviations[r].record(rows[r], weight);
+        all_sound &= is_sound(rows[r]);
+      }
+      // All warps of a group see the same rows, so they leave together.
+      if (attempt == kAttempts || __all_sync(kWholeWarp, all_sound)) return rows;
+
+      const auto peaks = Peak<T>{}.measure(tile, terms);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        if (is_sound(rows[r])) continue;
+        rows[r].scale = scale_for(peaks[r]);
+        rows[r].centre = attempt == 1 ? 0 : rows[r].centre + rows[r].offset;
+      }
+    }
+  }
+
+  template <class Group>
+  __device__ static Partial merge(const Partial* chunks, Index count) {
+    const auto over_chunks = [&](auto term, auto combine) {
+      return reduce_partials<Group>(chunks, count, term, combine);
+    };
+    // The chunk with the largest values sets the scale, and the first one the centre.
+    const T inverse = over_chunks([](const Partial& c) { return inverse_of(c.scale); }, Largest{});
+    Partial row = {0, inverse_of(inverse), 0, 0, 0};
+    const auto ratio = [&](const Partial& c) { return row.scale * inverse_of(c.scale); };
+    const auto offset = [&](const Partial& c) {
+      return kCentred ? fma(c.offset, ratio(c), fma(c.centre, ratio(c), -row.centre)) : 0;
+    };
+    row.count = over_chunks([](const Partial& c) { return c.count; }, Sum{});
+    const T weight = 1 / row.count;
+    if constexpr (kCentred) {
+      row.centre = chunks[0].centre * ratio(chunks[0]);
+      row.offset =
+          weight * over_chunks([&](const Partial& c) { return c.count * offset(c); }, Sum{});
+    }
+    const auto squares = [&](const Partial& c) {
+      const T distance = offset(c) - row.offset;
+      return c.count * fma(distance, distance, c.variance * ratio(c) * ratio(c));
+    };
+    row.variance = weight * over_chunks(squares, Sum{});
+    return row;
+  }
+
+  // A row that is `missing` normalises to NaN.
+  __device__ Normaliser<T, kCentred> finish(const Partial& row, bool missing) const {
+    const T gain = missing ? not_a_number<T>() : inverse_root(row.variance + scaled_eps(row));
+    return {row.scale, row.centre, gain, -row.offset * gain};
+  }
+
+ private:
+  // After scaling come a first centre and a refined one, which is the nearest T to the mean.
+  static constexpr int kAttempts = kCentred ? 4 : 2;
+  // Variances between these bounds leave room for the sums that `merge` takes.
+  static constexpr T kHuge = sizeof(T) == 4 ? 0x1p60 : 0x1p800;
+  static constexpr T kTiny = 1 / kHuge;
+  static constexpr int kMantissa = sizeof(T) == 4 ? 23 : 52;
+  static constexpr Bits<T> kBias = sizeof(T) == 4 ? 127 : 1023;
+
+  struct Deviations {
+    T sum, squares;
+
+    __device__ Deviations with(T x, const Partial& row) const {
+      const T deviation = ieee::multiply_add(x, row.scale, kCentred ? -row.centre : 0);
+      return {kCentred ? sum + deviation : 0, fma(deviation, deviation, squares)};
+    }
+
+    __device__ Deviations operator+(const Deviations& other) const {
+      return {kCentred ? sum + other.sum : 0, squares + other.squares};
+    }
+
+    __device__ void record(Partial& row, T weight) const {
+      row.offset = kCentred ? sum * weight : 0;
+      row.variance = fma(-row.offset, row.offset, squares * weight);
+    }
+  };
+
+  __device__ bool is_sound(const Partial& row) const {
+    const bool in_range = fma(row.centre, row.centre, row.variance) < kHuge &&
+                          row.variance + scaled_eps(row) >= kTiny;
+    return in_range && row.offset * row.offset <= row.variance;
+  }
+
+  // A positive eps stays positive, so that a constant row gives zeros however large it is.
+  __device__ T scaled_eps(const Partial& row) const {
+    const T scaled = ieee::multiply(eps, row.scale) * row.scale;
+    return is_nonzero(eps) ? larger(scaled, kSmallestNormal) : 0;
+  }
+  static constexpr T kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
+
+  // The power of two that brings the larger of a row's peak and sqrt(eps) near 1.
+  __device__ T scale_for(Bits<T> peak) const {
+    const Bits<T> root = is_nonzero(eps) ? ((magnitude_bits(eps) >> kMantissa) + kBias) / 2 : 0;
+    const Bits<T> exponent = clamp<Bits<T>>(larger(peak >> kMantissa, root), 1, 2 * kBias - 1);
+    return inverse_of(bit_cast<T>(exponent << kMantissa));
+  }
+
+  __device__ static T inverse_of(T power_of_two) {
+    return bit_cast<T>((2 * kBias << kMantissa) - bit_cast<Bits<T>>(power_of_two));
+  }
+
+  // The hardware's estimate and, where that is finite and positive, a step of Newton's method.
+  __device__ static T inverse_root(T x) {
+    if constexpr (kSame<T, double>) {
+      return rsqrt(x);
+    } else {
+      const float estimate = approx::rsqrt(x);
+      const float refined = fma(0.5f * estimate, fma(-x * estimate, estimate, 1.0f), estimate);
+      return refined > 0 ? refined : estimate;
+    }
+  }
+};
+
+}  // namespace cukern

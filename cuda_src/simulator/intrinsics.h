@@ -1,0 +1,79 @@
+// common/intrinsics.cuh on the CPU.
+#pragma once
+
+#include "common/types.cuh"
+
+namespace cukern {
+
+inline void await_previous_kernel() {}
+
+// Each cluster finds its shared memory full of NaNs.
+template <class T>
+T& shared_of_block(uint32 rank) {
+  static T instances[simulator::kMostClusterBlocks];
+  static uint64 serials[simulator::kMostClusterBlocks];
+  if (serials[rank] != simulator::current->cluster_serial) {
+    serials[rank] = simulator::current->cluster_serial;
+    __builtin_memset(&instances[rank], 0xff, sizeof(T));
+  }
+  return instances[rank];
+}
+
+template <class T>
+T& shared() {
+  return shared_of_block<T>(simulator::current->cluster_rank);
+}
+
+inline char* dynamic_shared() { return simulator::current->dynamic_shared; }
+
+template <class T, class Pointee>
+T* aligned_as(Pointee* pointer) {
+  if (reinterpret_cast<uint64>(pointer) % sizeof(T) != 0) simulator::fail("misaligned access");
+  return reinterpret_cast<T*>(pointer);
+}
+
+inline void forget(uint32&) {}
+
+using simulator::cluster_arrive;
+using simulator::cluster_wait;
+inline void cluster_arrive_relaxed() { cluster_arrive(); }
+
+namespace ieee {
+
+inline float add(float a, float b) { return a + b; }
+inline float subtract(float a, float b) { return a - b; }
+inline float multiply(float a, float b) { return a * b; }
+inline float divide(float a, float b) { return a / b; }
+inline float multiply_add(float a, float b, float c) { return fma(a, b, c); }
+inline bool less(float a, float b) { return a < b; }
+inline bool less_equal(float a, float b) { return a <= b; }
+inline bool equal(float a, float b) { return a == b; }
+inline float to_float(double x) { return x; }
+inline double to_double(float x) { return x; }
+
+}  // namespace ieee
+
+namespace approx {
+
+inline float flushed(float x) { return fabs(x) < 0x1p-126f ? copysign(0.0f, x) : x; }
+inline float exp2(float x) { return flushed(__builtin_exp2f(x)); }
+inline float log2(float x) { return __builtin_log2f(flushed(x)); }
+inline float reciprocal(float x) { return flushed(1 / flushed(x)); }
+inline float rsqrt(float x) { return 1 / sqrt(flushed(x)); }
+
+}  // namespace approx
+
+inline float half_to_float(uint16 bits) {
+  const uint32 magnitude = (bits & 0x7fffu) << 13;
+  const float value = magnitude >= 0x7c00u << 13 ? bit_cast<float>(magnitude | 0x7f800000u)
+                                                 : bit_cast<float>(magnitude) * 0x1p112f;
+  return bits >> 15 ? -value : value;
+}
+
+template <class T>
+constexpr bool kRoundsPairs = false;
+
+template <class T>
+uint32 round_pair_in_hardware(float low, float high);
+
+}  // namespace cukern

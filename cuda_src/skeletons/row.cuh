@@ -1,0 +1,305 @@
+// The row skeleton: a group of threads holds a row in registers and takes its statistics.
+//
+// A statistic (see ops/statistics.cuh) has a `Partial` that describes any stretch of a row, and
+//
+//   measure(tile, terms)           the partial of each of the thread's rows, over its block's chunk
+//   merge<Group>(partials, count)  the partial of a row, from those of its chunks
+#pragma once
+
+#include "common/group.cuh"
+#include "common/tile.cuh"
+#include "skeletons/staging.cuh"
+
+namespace cukern {
+
+// What it takes to hold one row.
+enum class Scope {
+  kWarp,     // A warp or part of one.
+  kBlock,    // A block.
+  kCluster,  // A cluster, whose blocks hold a chunk each and exchange partials in shared memory.
+  kGrid,     // Any number of blocks. Each statistic takes a launch, and the stores one more.
+};
+
+struct TableShape {
+  Index rows, pitch;
+};
+
+// Work      Each thread holds kPacks packs of its row, and kMembers threads of a warp share the
+// row.
+//           With kAcross, a pack's lanes are one column of kLanes rows instead.
+// Requires  The row fits its scope. With kRagged unset, no pack is partly filled.
+// Traffic   One read and one write of the row; with Scope::kGrid, one more read per statistic.
+// Order     Sums are taken in an order that depends on `Config` and the block size alone.
+template <class Config>
+class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
+                                Config::kPackedRank, Config::kOuterRank> {
+  static constexpr int kLanes = Config::kLanes;
+  static constexpr int kPacks = Config::kPacks;
+  static constexpr int kMembers = Config::kMembers;
+  static constexpr bool kAcross = Config::kAcross;
+  static constexpr Scope kScope = Config::kScope;
+  static constexpr bool kChunked = kScope == Scope::kCluster || kScope == Scope::kGrid;
+  static constexpr int kPackColumns = kAcross ? 1 : kLanes;
+  static constexpr int kWarpColumns = kMembers * kPacks * kPackColumns;
+
+  using Base = TileBase<RowTile, kLanes, kPacks, Config::kPackedRank, Config::kOuterRank>;
+  using RowGroup = Group<kMembers, kAcross ? kWarpSize / kMembers : 1, kScope != Scope::kWarp,
+                         Config::kMostThreads / kWarpSize>;
+
+ public:
+  static constexpr int kRows = kAcross ? kLanes : 1;  // How many rows a thread has a share in.
+  using Strides = typename Base::Strides;
+
+  struct Geometry {
+    Shape<Config::kPackedRank> packed;
+    Shape<Config::kOuterRank> outer;
+    Divisor chunks;
+  };
+
+  __device__ explicit RowTile(const Geometry& geometry) : geometry_(geometry) {
+    const Index block = blockIdx.x;
+    const Index group = kScope == Scope::kWarp ? block * warp_count() + warp_index()
+                        : kChunked             ? geometry.chunks.quotient(block)
+                                               : block;
+    chunk_ = kChunked ? geometry.chunks.remainder(block) : 0;
+    warp_row_ = group * (RowGroup::kSeats * kRows);
+    warp_column_ =
+        kScope == Scope::kWarp ? 0 : (chunk_ * warp_count() + warp_index()) * kWarpColumns;
+    if constexpr (kScope == Scope::kCluster) cluster_arrive_relaxed();
+  }
+
+  // ---- Where the packs lie
+
+  __device__ const auto& packed_shape() const { return geometry_.packed; }
+
+  __device__ auto line(int pack) const {
+    return geometry_.outer.unravel(kAcross ? column(pack) : row());
+  }
+
+  __device__ Run run(int pack) const {
+    const bool exists = (kAcross ? column(pack) : row()) < geometry_.outer.size;
+    return run_at<kLanes, Config::kRagged>(kAcross ? row() : column(pack),
+                                           exists ? geometry_.packed.size : 0);
+  }
+
+  template <class Visit>
+  __device__ void for_each_pack(Visit visit) const {
+#pragma unroll
+    for (int pack = 0; pack < kPacks; ++pack) {
+      // Packs of one element are many and serve a wide class of widths, so skip the empty ones.
+      if (kLanes == 1 && pack % 4 == 0 && pack > 0 && pack * kMembers >= width()) break;
+      visit(pack);
+    }
+  }
+
+  // ---- Operands
+
+  template <Access kAccess, Route kRoute, class T>
+  __device__ auto open(const T* data, const Strides& strides) const {
+    if constexpr (kRoute == Route::kStaged) {
+      static_assert(kLanes == 1);
+      const T* staged = WarpStaging<T>::copy_in(buffer(), span_start(data, strides), span_size());
+      typename Base::template Held<T> values = {};
+      for_each_pack([&](int pack) {
+        values.pack[pack] =
+            load_pack<Access::kAligned, 1>(staged + in_span(pack), 1, run(pack).count);
+      });
+      return [values](int pack) { return values.pack[pack]; };
+    } else {
+      return Base::template open<kAccess, kRoute>(data, strides);
+    }
+  }
+
+  // The row of a table that this row's id names. An id outside the table reads nothing, and marks
+  // the row as missing.
+  template <Access kAccess, class T, class Id>
+  __device__ auto open_table(const T* table, const Strides& strides, const TableShape& shape,
+                             const Id* ids, const Strides& id_strides) {
+    static_assert(!kAcross);
+    const uint64 id = row() < rows() ? ids[row_offset(row(), id_strides)] : 0;
+    const bool exists = id < uint64(shape.rows);
+    missing_ |= !exists;
+    return Base::template open<kAccess, Route::kLinear>(table + Index(id) * shape.pitch, strides,
+                                                        exists);
+  }
+
+  template <Access kAccess, Route kRoute, class T>
+  __device__ void store(T* data, const Strides& strides,
+                        const typename Base::template Held<T>& values) const {
+    if constexpr (Config::kMeasuring >= 0) {
+      return;
+    } else if constexpr (kRoute == Route::kStaged) {
+      T* staged = reinterpret_cast<T*>(buffer());
+      __syncwarp();  // The buffer's last use is over.
+      for_each_pack([&](int pack) {
+        if (run(pack).count > 0)
+          store_aligned(staged + in_span(pack), values.pack[pack], 0, kLanes);
+      });
+      WarpStaging<T>::copy_out(buffer(), span_start(data, strides), span_size());
+    } else if constexpr (kRoute == Route::kPerRow) {
+      if (chunk_ == 0) {
+        lead_each_row([&](int index, Index row) {
+          store_bits(data + row_offset(row, strides), values.pack[0].get(index));
+        });
+      }
+    } else {
+      Base::template store<kAccess, kRoute>(data, strides, values);
+    }
+  }
+
+  // ---- Statistics
+
+  // The `kIndex`th statistic of the program, for each of the thread's rows. Only Scope::kGrid uses
+  // the scratch arrays, which hold a partial for each chunk and for each row.
+  template <int kIndex, class Statistic, class Terms, class Partial = typename Statistic::Partial>
+  __device__ auto measure(const Statistic& statistic, const Terms& terms,
+                          void* chunk_scratch = nullptr, const void* row_scratch = nullptr) const {
+    Array<Partial, kRows> partials = {};
+    if constexpr (kScope != Scope::kGrid) {
+      partials = statistic.measure(*this, terms);
+      if constexpr (kScope == Scope::kCluster) {
+        partials[0] = merge_in_cluster<kIndex, Statistic>(partials[0]);
+      }
+    } else if constexpr (kIndex == Config::kMeasuring) {
+      partials = statistic.measure(*this, terms);
+      lead_each_row([&](int index, Index row) {
+        static_cast<Partial*>(chunk_scratch)[row * geometry_.chunks.value + chunk_] =
+            partials[index];
+      });
+    } else if constexpr (kIndex < Config::kMeasuring || Config::kMeasuring < 0) {
+#pragma unroll
+      for (int index = 0; index < kRows; ++index) {
+        partials[index] =
+            static_cast<const Partial*>(row_scratch)[smaller(row() + index, rows() - 1)];
+      }
+    }
+
+    Array<decltype(statistic.finish(partials[0], false)), kRows> results;
+#pragma unroll
+    for (int index = 0; index < kRows; ++index) {
+      results[index] = statistic.finish(partials[index], missing_);
+    }
+    return [results](int lane) { return results[kAcross ? lane : 0]; };
+  }
+
+  // For each of the thread's rows, folds its chunk with `step(total, term, row)`, from `T{}`.
+  template <class T, class Terms, class Step, class Combine>
+  __device__ Array<T, kRows> fold(const Terms& terms, Step step, Combine combine) const {
+    Array<T, kRows> totals = {};
+    for_each_pack([&](int pack) {
+      const auto term = terms(pack);
+      const int count = run(pack).count;
+      if constexpr (kAcross || kLanes == 1) {
+#pragma unroll
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const T next = step(totals[lane], term(lane), lane);
+          if (count > 0) totals[lane] = next;
+        }
+      } else {
+        const auto fold_lanes = [&](int lanes) {
+          T total = {};
+#pragma unroll
+          for (int lane = 0; lane < kLanes; ++lane) {
+            if (lane < lanes) total = step(total, term(lane), 0);
+          }
+          return total;
+        };
+        const bool is_partial = Config::kRagged && count > 0 && count < kLanes;
+        const T total = is_partial ? fold_lanes(count) : fold_lanes(kLanes);
+        if (count > 0) totals[0] = combine(totals[0], total);
+      }
+    });
+    return RowGroup::reduce(totals, [&](Array<T, kRows> a, const Array<T, kRows>& b) {
+#pragma unroll
+      for (int index = 0; index < kRows; ++index) a[index] = combine(a[index], b[index]);
+      return a;
+    });
+  }
+
+  // How many columns `fold` covers.
+  __device__ Index chunk_width() const {
+    const Index full = warp_count() * kWarpColumns;
+    return kChunked ? smaller(width() - chunk_ * full, full) : width();
+  }
+
+ private:
+  template <class T>
+  using WarpStaging = Staging<T, kWarpSize * kPacks * kLanes>;
+
+  __device__ Index rows() const { return kAcross ? geometry_.packed.size : geometry_.outer.size; }
+  __device__ Index width() const { return kAcross ? geometry_.outer.size : geometry_.packed.size; }
+  __device__ Index row() const { return warp_row_ + RowGroup::seat() * kRows; }
+
+  __device__ Index column(int pack) const {
+    return warp_column_ + RowGroup::member() * kPackColumns + pack * (kMembers * kPackColumns);
+  }
+
+  __device__ Index row_offset(Index row, const Strides& strides) const {
+    if constexpr (kAcross) {
+      return dot(geometry_.packed.unravel(row), strides.packed);
+    } else {
+      return dot(geometry_.outer.unravel(row), strides.outer);
+    }
+  }
+
+  // Has one thread of the group call `visit(index, row)` for each of its rows.
+  template <class Visit>
+  __device__ void lead_each_row(Visit visit) const {
+    if (RowGroup::member() != 0 || (kScope != Scope::kWarp && warp_index() != 0)) return;
+#pragma unroll
+    for (int index = 0; index < kRows; ++index) {
+      if (row() + index < rows()) visit(index, row() + index);
+    }
+  }
+
+  template <int kIndex, class Statistic, class Partial>
+  __device__ Partial merge_in_cluster(const Partial& own) const {
+    static_assert(!kAcross);
+    struct Inbox {  // One type, and so one shared array, for each statistic.
+      Partial from[16];
+    };
+    const int blocks = geometry_.chunks.value;
+    if (kIndex == 0) cluster_wait();  // Every block has started, so its shared memory exists.
+    if (int(threadIdx.x) < blocks) shared_of_block<Inbox>(threadIdx.x).from[chunk_] = own;
+    cluster_arrive();
+    cluster_wait();
+    return Statistic::template merge<WholeWarp>(shared<Inbox>().from, blocks);
+  }
+
+  // Route::kStaged is for operands in which all that a warp holds is one contiguous span: a
+  // stretch of one row, or several whole rows.
+
+  __device__ char* buffer() const {
+    return dynamic_shared() + warp_index() * Config::kStagingBytes;
+  }
+
+  template <class T>
+  __device__ T* span_start(T* data, const Strides& strides) const {
+    return data + row_offset(warp_row_, strides) + warp_column_;
+  }
+
+  __device__ int span_size() const {
+    return clamp<Index>(rows() - warp_row_, 0, RowGroup::kSeats) *
+           clamp<Index>(width() - warp_column_, 0, kWarpColumns);
+  }
+
+  __device__ int in_span(int pack) const {
+    return RowGroup::seat() * int(width()) + int(column(pack) - warp_column_);
+  }
+
+  const Geometry& geometry_;
+  Index chunk_, warp_row_, warp_column_;
+  bool missing_ = false;
+};
+
+// Merges the partials of each row's chunks, after a launch with Scope::kGrid has measured them.
+//
+// Work      One block for each row.
+template <class Statistic, class Partial = typename Statistic::Partial>
+__device__ void merge_chunks(const void* chunk_scratch, Index chunks, void* row_scratch) {
+  const Partial* partials = static_cast<const Partial*>(chunk_scratch) + Index(blockIdx.x) * chunks;
+  const Partial merged = Statistic::template merge<WholeBlock>(partials, chunks);
+  if (threadIdx.x == 0) static_cast<Partial*>(row_scratch)[blockIdx.x] = merged;
+}
+
+}  // namespace cukern

@@ -1,0 +1,229 @@
+// The select skeleton: the indices at which a predicate holds, in order. It takes three launches.
+//
+//   mark    reads the input once, into a bit for each element and a count for each tile
+//   scan    turns the counts into the end of each tile's stretch of the result
+//   expand  turns the bits into indices
+//
+// Where the host must learn the total, to allocate the result, it is posted to a `mailbox` in
+// pinned memory. Otherwise the mailbox is null.
+#pragma once
+
+#include "common/group.cuh"
+#include "skeletons/map.cuh"
+
+namespace cukern {
+
+constexpr int kSelectThreads = 256;
+constexpr int kSelectWarps = kSelectThreads / kWarpSize;
+constexpr int kWordsPerThread = 4;
+constexpr int kSelectTile = kSelectThreads * kWordsPerThread * 32;
+
+__device__ inline void post(int64* mailbox, int64 total) {
+  if (mailbox != nullptr) *static_cast<volatile int64*>(mailbox) = total;
+}
+
+// Work      A block marks kSelectTile elements.
+// Traffic   One read of the input, and a bit written for each element.
+template <int kLanes, int kRank>
+class MarkingTile
+    : public FlatTile<kSelectThreads, kLanes, kSelectTile / kSelectThreads / kLanes, kRank> {
+  static constexpr int kPacks = kSelectTile / kSelectThreads / kLanes;
+  using Flags = Unsigned<kLanes / 8>;
+
+ public:
+  using FlatTile<kSelectThreads, kLanes, kPacks, kRank>::FlatTile;
+
+  // `kBatch` packs are in flight at a time.
+  template <int kBatch, class Predicate>
+  __device__ void mark(Predicate predicate, uint32* marks, int64* counts, int64* mailbox) const {
+    struct alignas(16) TileFlags {
+      Flags of[kPacks][kSelectThreads];
+    };
+    auto& flags = shared<TileFlags>().of;
+#pragma unroll 1
+    for (int first = 0; first < kPacks; first += kBatch) {
+      Flags batch[kBatch] = {};
+      if (this->run(first).count > 0) {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) batch[i] = pack_flags(predicate, first + i);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) flags[first + i][threadIdx.x] = batch[i];
+    }
+    __syncthreads();
+
+    const Bits128 words = aligned_as<Bits128>(flags)[threadIdx.x];
+    aligned_as<Bits128>(marks)[Index(blockIdx.x) * kSelectThreads + threadIdx.x] = words;
+    int count = 0;
+#pragma unroll
+    for (const uint32 word : words.word) count += __popc(word);
+    count = WholeBlock::reduce(count, Sum{});
+    if (threadIdx.x == 0) {
+      counts[blockIdx.x] = count;
+      if (gridDim.x == 1) post(mailbox, count);  // One tile needs no scan.
+    }
+  }
+
+ private:
+  template <class Predicate>
+  __device__ Flags pack_flags(Predicate predicate, int pack) const {
+    const auto holds = predicate(pack);
+    uint32 flags = 0;
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (holds(lane)) flags |= 1u << lane;
+    }
+    return flags & ((1u << this->run(pack).count) - 1);
+  }
+};
+
+// The sum of the `total`s of the warps before this one, and of all of them.
+template <class T>
+__device__ Array<T, 2> scan_warps(T total) {
+  auto& totals = shared<Array<T, kWarpSize>>();
+  if (lane_index() == 0) totals[warp_index()] = total;
+  __syncthreads();
+  const T own = lane_index() < warp_count() ? totals[lane_index()] : 0;
+  const T through = warp_scan(own);
+  return {from_lane(through - own, warp_index()), from_lane(through, kWarpSize - 1)};
+}
+
+// Replaces each count by the sum up to and including it.
+//
+// Work      One block. There is one count for every kSelectTile elements, so that is enough.
+__device__ inline void scan(int64* counts, Index tiles, int64* mailbox) {
+  constexpr int kEach = 8;
+  int64 before = 0;
+  for (Index round = 0; round < tiles; round += blockDim.x * kEach) {
+    const Index first = round + warp_index() * (kWarpSize * kEach) + lane_index();
+    int ends[kEach];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      ends[i] = first + i * kWarpSize < tiles ? counts[first + i * kWarpSize] : 0;
+    }
+    int total = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      ends[i] = warp_scan(ends[i]);
+      const int sum = from_lane(ends[i], kWarpSize - 1);
+      ends[i] += total;
+      total += sum;
+    }
+    const auto warps = scan_warps(total);
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (first + i * kWarpSize < tiles)
+        counts[first + i * kWarpSize] = before + warps[0] + ends[i];
+    }
+    before += warps[1];
+    __syncthreads();
+  }
+  if (threadIdx.x == 0) post(mailbox, before);
+}
+
+// The result of a search: `kRank` arrays of indices, or (`kStacked`) one array of points.
+template <class T, int kRank, bool kStacked>
+struct Indices {
+  static constexpr int kArrays = kStacked ? 1 : kRank;
+  static constexpr int kPerPoint = kRank / kArrays;
+
+  Array<T*, kArrays> arrays;
+  const Shape<kRank>& shape;
+
+  // Has the warp write `count` points from the `start`th on, of which the ith is at `flat(i)`.
+  template <class Flat>
+  __device__ void write(int64 start, int count, Flat flat) const {
+    const int64 base = start * kPerPoint;
+    // Starting before the first value makes every store but that one cover whole sectors.
+    for (int value = lane_index() - int(base % 8); value < count * kPerPoint; value += kWarpSize) {
+      if (value < 0) continue;
+      const auto point = shape.unravel(flat(uint32(value) / kPerPoint));
+      if constexpr (kStacked) {
+        Index coordinate = point[0];
+#pragma unroll
+        for (int axis = 1; axis < kRank; ++axis) {
+          if (uint32(value) % kRank == uint32(kRank - 1 - axis)) coordinate = point[axis];
+        }
+        (arrays[0] + base)[value] = coordinate;
+      } else {
+#pragma unroll
+        for (int axis = 0; axis < kRank; ++axis)
+          (arrays[axis] + base)[value] = point[kRank - 1 - axis];
+      }
+    }
+  }
+
+  // Has the grid fill the points from `begin` to `end`.
+  __device__ void fill(int64 begin, int64 end, T value) const {
+    const int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+    for (int64 i = begin * kPerPoint + thread; i < end * kPerPoint;
+         i += int64(gridDim.x) * blockDim.x) {
+#pragma unroll
+      for (T* array : arrays.item) array[i] = value;
+    }
+  }
+};
+
+// Writes the indices of a tile's marks, as far as the result's first `capacity` points.
+//
+// Work      A warp lists the marks of its words in shared memory, then writes the list out, so that
+//           stores are coalesced at any density.
+// Traffic   One read of the marks and one write of the result.
+template <class Result>
+__device__ void expand(const uint32* marks, const int64* ends, int64 capacity,
+                       const Result& result) {
+  constexpr int kWarpWords = kWarpSize * kWordsPerThread;
+  constexpr int kListSize = kWarpSize * 32;
+  // Skipping a word after every 64 entries spreads the lanes of a dense mask over the banks.
+  const auto slot = [](uint32 entry) { return entry + entry / 64 * 2; };
+  auto& list =
+      shared<Array<Array<uint16, kListSize + kListSize / 32>, kSelectWarps>>()[warp_index()];
+
+  const Index first_word = (Index(blockIdx.x) * kSelectWarps + warp_index()) * kWarpWords;
+  uint32 words[kWordsPerThread];
+#pragma unroll
+  for (int i = 0; i < kWordsPerThread; ++i)
+    words[i] = marks[first_word + i * kWarpSize + lane_index()];
+  const int64 tile_start = blockIdx.x > 0 ? ends[blockIdx.x - 1] : 0;
+
+  // One scan serves the four rounds, whose counts fit 16 bits each.
+  uint64 counts = 0;
+#pragma unroll
+  for (int i = 0; i < kWordsPerThread; ++i) counts |= uint64(__popc(words[i])) << 16 * i;
+  const uint64 through = warp_scan(counts);
+  const uint64 totals = from_lane(through, kWarpSize - 1);
+  int64 start = tile_start + scan_warps(int(totals * 0x0001000100010001ull >> 48))[0];
+
+  int listed = 0;
+#pragma unroll
+  for (int i = 0; i < kWordsPerThread; ++i) {
+    int entry = listed + uint16((through - counts) >> 16 * i);
+    for (uint32 rest = __brev(words[i]); rest != 0;) {
+      const int bit = __clz(rest);
+      rest ^= 0x80000000u >> bit;
+      list[slot(entry++)] = (i * kWarpSize + lane_index()) * 32 + bit;
+    }
+    listed += uint16(totals >> 16 * i);
+    if (i + 1 == kWordsPerThread || listed + uint16(totals >> 16 * i >> 16) > kListSize) {
+      __syncwarp();
+      result.write(start, clamp<int64>(capacity - start, 0, listed),
+                   [&](uint32 entry) { return first_word * 32 + list[slot(entry)]; });
+      __syncwarp();
+      start += listed;
+      listed = 0;
+    }
+  }
+}
+
+// The last launch of a search. With a `size` that is not negative the result has that many points,
+// and the grid may have more blocks than there are tiles, to fill them. `count` may be null.
+template <class Result, class T>
+__device__ void write_result(const uint32* marks, const int64* ends, Index tiles, Index size,
+                             T fill, const Result& result, int64* count) {
+  const int64 total = ends[tiles - 1];
+  if (Index(blockIdx.x) < tiles) expand(marks, ends, size < 0 ? total : size, result);
+  result.fill(total, size, fill);
+  if (count != nullptr && blockIdx.x == 0 && threadIdx.x == 0) *count = total;
+}
+
+}  // namespace cukern

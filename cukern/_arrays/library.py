@@ -1,0 +1,69 @@
+"""What cukern needs of an array library."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cukern._layout import Ints
+from cukern._plan import Array, ArraySpec
+
+
+class Detour(enum.Enum):
+    """The signature of an operand that kernels cannot take as it is.
+
+    The call goes to `forward` in the module of cukern._detours that has this name. Where several
+    operands need one, the first listed here is taken.
+    """
+
+    FUSION = "fusion"
+    DASK = "dask"
+    GRADIENT = "gradient"
+    LAZY = "lazy"
+    JAX = "jax"
+    FOREIGN = "foreign"
+    HOST = "host"
+
+
+class Signature(NamedTuple):
+    """What a plan for an array is cached on, in its library's own terms.
+
+    `describe` returns a plain tuple of these fields, which is several times quicker to make.
+    """
+
+    library: "Library"
+    device: int | None  # None for the host.
+    dtype: Any
+    shape: Ints
+    strides: Ints
+    misalignment: int
+
+
+class Library(ABC):
+    """A library whose arrays kernels use in place."""
+
+    strides_count_bytes: bool
+    address: Callable[[Array], int]
+
+    @abstractmethod
+    def allocator(self, spec: ArraySpec) -> Callable[[], Array]:
+        """A function that returns a new, gapless array on the current device."""
+
+    @abstractmethod
+    def stream_getter(self, device: int | None) -> Callable[[], int]:
+        """A function that returns the handle of the library's current stream."""
+
+    @abstractmethod
+    def current_device(self) -> int | None: ...
+
+    @abstractmethod
+    def using_device(self, device: int | None) -> AbstractContextManager[Any]: ...
+
+    @abstractmethod
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]: ...
+
+    def prepare_to_write(self, array: Array, name: str) -> None:  # noqa: B027
+        """Raises if `array` is read-only, and otherwise tells the library that it will change."""

@@ -1,0 +1,81 @@
+"""NumPy arrays, which only the simulator uses in place."""
+
+import os
+import warnings
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cukern._arrays import is_element_aligned
+from cukern._arrays.library import Detour, Library
+from cukern._layout import PACK_BYTES
+from cukern._plan import Array, ArraySpec
+from cukern._runtime import install
+
+
+@cache
+def simulates() -> bool:
+    """Whether host arrays go to the simulator. The first to do so unasked brings a warning."""
+    if os.environ.get("CUKERN_SIMULATE") == "1":
+        return True
+    if obstacle := install.obstacle():
+        message = f"cukern is running its kernels on a slow CPU simulator, because {obstacle}"
+        warnings.warn(f"{message} (CUKERN_SIMULATE=1 silences this)", RuntimeWarning, stacklevel=2)
+    return obstacle is not None
+
+
+class NumPy(Library):
+    strides_count_bytes = True
+    address = staticmethod(lambda array: array.ctypes.data)
+
+    def allocator(self, spec: ArraySpec) -> Callable[[], Array]:
+        dtype = spec.dtype.numpy
+        strides = [step * dtype.itemsize for step in spec.strides]
+        size = prod(spec.shape) * dtype.itemsize
+
+        def allocate() -> Array:
+            memory = self.allocate_bytes(size)
+            return np.ndarray(spec.shape, dtype, memory, strides=strides if size else None)
+
+        return allocate
+
+    def allocate_bytes(self, size: int) -> Array:
+        """Aligned memory that ends on a whole pack, as a GPU's does."""
+        return np.empty(-(-size // PACK_BYTES), np.complex128).view(np.uint8)
+
+    def stream_getter(self, device: int | None) -> Callable[[], int]:
+        return lambda: 0
+
+    def current_device(self) -> None:
+        return None
+
+    def using_device(self, device: int | None) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return array
+
+    def prepare_to_write(self, array: Array, name: str) -> None:
+        if not array.flags.writeable:
+            raise ValueError(f"{name} is read-only; expected an array that can be written")
+
+
+NUMPY = NumPy()
+
+
+def is_plain(array: np.ndarray[Any, Any]) -> bool:
+    """Whether a kernel could read the bytes of `array` as they are."""
+    size = array.itemsize or 1
+    aligned = is_element_aligned(size, array.ctypes.data, array.shape, array.strides, size)
+    return array.dtype.isnative and aligned
+
+
+def describe(array: np.ndarray[Any, Any]) -> tuple[Hashable, int]:
+    if not is_plain(array):
+        return Detour.HOST, 0
+    address = array.ctypes.data
+    return (NUMPY, None, array.dtype, array.shape, array.strides, address % PACK_BYTES), address

@@ -1,0 +1,182 @@
+"""The one way into the kernels: describe the operands, find what is bound to them, and run it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from cukern import _overlap
+from cukern._arrays import DESCRIBERS, spec_of
+from cukern._arrays.library import Detour, Library, Signature
+from cukern._arrays.numpy import simulates
+from cukern._execute import Run, bind_plan
+from cukern._layout import span
+from cukern._plan import Array, ArraySpec, Call, Operation, Options, Plan
+from cukern._runtime import Device, install
+from cukern._skeletons.map import plan_elementwise
+
+COPY = Operation("copy", ("x",), plan_elementwise, lambda x: x)
+
+
+def call(
+    operation: Operation, operands: tuple[Any, ...], out: Any = None, options: Options = ()
+) -> Any:
+    """Runs `operation`, and returns its result, or a tuple if it has several.
+
+    An operand is an array, None, or a scalar that reaches the kernel at run time. Plans are cached
+    on `options`, so those that are equal must mean the same.
+    """
+    outs = () if out is None else out if isinstance(out, tuple) else (out,)
+    key: list[Any] = [operation, options]
+    values = []
+    for operand in operands + outs:
+        describe = DESCRIBERS[type(operand)]
+        if describe is None:
+            key.append(type(operand))
+            values.append(operand)
+        else:
+            signature, value = describe(operand)
+            key.append(signature)
+            values.append(value)
+    return _bind(*key)(operands, values, outs)
+
+
+def argument_names(operation: Operation, out_count: int) -> tuple[str, ...]:
+    outs = ["out"] if out_count == 1 else [f"out[{index}]" for index in range(out_count)]
+    return (*operation.operands, *outs)
+
+
+@lru_cache(maxsize=4096)
+def _bind(operation: Operation, options: Options, *signatures: Any) -> Run:
+    count = len(operation.operands)
+    names = argument_names(operation, len(signatures) - count)
+    for name, signature in zip(names[count:], signatures[count:]):
+        if isinstance(signature, type):
+            raise TypeError(f"{name} has type {signature.__name__}; expected an array")
+    detours = [signature for signature in signatures if isinstance(signature, Detour)]
+    if detours:
+        return _detour(min(detours, key=list(Detour).index), operation, options)
+    arrays = {name: Signature(*s) for name, s in zip(names, signatures) if isinstance(s, tuple)}
+    if not arrays:
+        return _detour(Detour.HOST, operation, options)
+
+    first_name, first = next(iter(arrays.items()))
+    for name, other in arrays.items():
+        if other.device != first.device:
+            raise ValueError(
+                f"{first_name} is on {_place(first)} but {name} is on {_place(other)}; "
+                "move them to the same place"
+            )
+    if first.device is None and not simulates():
+        return _detour(Detour.HOST, operation, options)
+
+    specs = tuple([spec_of(signature, name) for signature, name in zip(signatures, names)])
+    outs: Any = specs[count:]
+    library, index = first.library, first.device
+    with library.using_device(index):
+        device = device_at(index)
+        plan = operation.plan(Call(operation, specs[:count], outs, options, device.target))
+        streams = library.stream_getter(index)
+        run = bind_plan(operation.name, plan, library, device, streams, _to_numpy, bool(outs))
+    if outs:
+        libraries = [arrays[name].library for name in names[count:]]
+        run = _guarding_outs(run, operation, options, plan, specs, names[count:], libraries)
+    if index is not None:
+        for other_library in {signature.library for signature in arrays.values()} - {library}:
+            run = _joining_streams(run, device, streams, other_library.stream_getter(index))
+        if import_module("cukern._runtime.gpu").gpu_count() > 1:
+            run = _on_device(run, library, index)
+    return run
+
+
+def device_at(index: int | None) -> Device:
+    """A GPU, which must be the current one, or for None the simulator."""
+    if index is None:
+        return import_module("cukern._runtime.simulator").SIMULATOR
+    if obstacle := install.obstacle():
+        raise RuntimeError(f"cukern cannot use the GPU, because {obstacle}")
+    return import_module("cukern._runtime.gpu").gpu(index)
+
+
+def _place(signature: Signature) -> str:
+    return "the host" if signature.device is None else f"GPU {signature.device}"
+
+
+def _to_numpy(array: Array) -> Any:
+    describe: Any = DESCRIBERS[type(array)]
+    return describe(array)[0][0].to_numpy(array)
+
+
+def _detour(detour: Detour, operation: Operation, options: Options) -> Run:
+    """Detours sit above this module: they convert operands and `call` again."""
+    forward = import_module(f"cukern._detours.{detour.value}").forward
+    return lambda operands, values, outs: forward(operation, operands, outs, options)
+
+
+def _on_device(run: Run, library: Library, index: int) -> Run:
+    def run_on_device(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
+        if library.current_device() == index:
+            return run(operands, values, outs)
+        with library.using_device(index):
+            return run(operands, values, outs)
+
+    return run_on_device
+
+
+def _joining_streams(run: Run, gpu: Any, own_stream: Any, other_stream: Any) -> Run:
+    """Orders the call within a second library's stream too."""
+
+    def run_joined(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
+        own, other = own_stream(), other_stream()
+        if own == other or gpu.is_capturing(own):  # A graph cannot wait for work outside it.
+            return run(operands, values, outs)
+        gpu.order(other, own)
+        try:
+            return run(operands, values, outs)
+        finally:
+            gpu.order(own, other)
+
+    return run_joined
+
+
+def _guarding_outs(
+    run: Run,
+    operation: Operation,
+    options: Options,
+    plan: Plan,
+    specs: Sequence[Any],
+    names: Sequence[str],
+    libraries: Sequence[Library],
+) -> Run:
+    """Refuses `out` arrays that cannot be written, and copies the inputs that they would spoil."""
+    count = len(operation.operands)
+    pairs = []
+    for out, name in enumerate(names, count):
+        if _overlap.overlaps_itself(specs[out]):
+            raise ValueError(f"{name} has elements that share memory; expected distinct ones")
+        for other in range(out):
+            if isinstance(specs[other], ArraySpec):
+                same = other in plan.in_place and _overlap.same_layout(specs[other], specs[out])
+                (low, high), (out_low, out_high) = _byte_span(specs[other]), _byte_span(specs[out])
+                pairs.append((other, out, low - out_high, high - out_low, same))
+
+    def run_guarded(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
+        for other, out, nearest, farthest, same in pairs:
+            distance = values[out] - values[other]
+            if not nearest < distance < farthest or (same and distance == 0):
+                continue
+            if _overlap.overlaps(specs[other], specs[out], distance):
+                if other >= count:
+                    raise ValueError("the arrays of out share memory; expected separate ones")
+                copied = (*operands[:other], call(COPY, (operands[other],)), *operands[other + 1 :])
+                return call(operation, copied, tuple(outs), options)
+        for library, array, name in zip(libraries, outs, names):
+            library.prepare_to_write(array, name)
+        return run(operands, values, outs)
+
+    return run_guarded
+
+
+def _byte_span(spec: ArraySpec) -> tuple[int, int]:
+    low, high = span(spec.shape, spec.strides)
+    return low * spec.dtype.itemsize, high * spec.dtype.itemsize

@@ -1,0 +1,1 @@
+"""Programs: what a skeleton computes, as a graph of expressions, and their CUDA source."""

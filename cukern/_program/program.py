@@ -1,0 +1,97 @@
+"""A program: the results of an operation for one combination of dtypes."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from cukern._dtypes import UINT64, DType
+from cukern._plan import ArraySpec, Call, Check, Operation, Options, ScalarSpec
+from cukern._program.expression import (
+    Apply,
+    Input,
+    Scalar,
+    Statistic,
+    TableLength,
+    TableRow,
+    Value,
+    walk,
+)
+
+
+class Program:
+    """`results`, and what planning needs to know of them. Programs are cached and never change."""
+
+    def __init__(self, name: str, results: Sequence[Value], operand_count: int) -> None:
+        self.name = name
+        self.results = tuple(results)
+        self.values = values = walk(results)
+        self.statistics = [v for v in values if isinstance(v, Statistic)]
+        self.tables = sorted({v.slot for v in values if isinstance(v, TableRow | TableLength)})
+        arrays = [v for v in values if isinstance(v, Input | TableRow)]
+        arrays += [v.ids for v in values if isinstance(v, TableRow)]
+        # The dtypes of the arrays that it reads, by slot.
+        self.arrays = {v.slot: v.dtype for v in sorted(arrays, key=lambda v: v.slot)}
+        self.per_row = tuple(bool(self.statistics) and _is_per_row(v) for v in results)
+
+        scalars = [v for v in values if isinstance(v, Scalar)]
+        self.formats = "".join(_format(slot, scalars) for slot in range(operand_count))
+        ranges = {(v.slot, v.dtype): v for v in scalars if v.dtype.kind in "iu"}
+        self.checks: tuple[Check, ...] = (
+            *(partial(_check_range, v.slot, *v.dtype.bounds, v) for v in ranges.values()),
+            *(check for v in values if isinstance(v, Apply) for check in v.checks),
+        )
+
+    def held_dtype(self, value: Value) -> DType:
+        """How `value` is kept in registers: as stored, if it is an input or a result."""
+        stored = isinstance(value, Input) or value in self.results
+        return value.dtype if stored else value.dtype.compute
+
+
+def program_of(call: Call, express: Callable[..., Any] | None = None) -> Program:
+    """The program that `express`, by default the operation's own, gives for `call`."""
+    kinds = tuple([s.dtype if isinstance(s, ArraySpec) else s for s in call.operands])
+    return _trace(call.operation, express or call.operation.express, kinds, call.options)
+
+
+@lru_cache(maxsize=1024)
+def _trace(
+    operation: Operation,
+    express: Callable[..., Any],
+    kinds: tuple[DType | ScalarSpec | None, ...],
+    options: Options,
+) -> Program:
+    operands = [
+        operand_value(kind, slot, name)
+        for slot, (kind, name) in enumerate(zip(kinds, operation.operands))
+    ]
+    results = express(*operands, *options)
+    return Program(operation.name, [results] if isinstance(results, Value) else results, len(kinds))
+
+
+def operand_value(kind: DType | ScalarSpec | None, slot: int, name: str) -> Value | None:
+    if isinstance(kind, ScalarSpec):
+        return Scalar(kind.dtype, slot, kind.dtype, kind.weak, name=name)
+    return None if kind is None else Input(kind, slot, name=name)
+
+
+def _is_per_row(value: Value) -> bool:
+    under = walk([value], stop=lambda v: isinstance(v, Statistic))
+    return not any(isinstance(v, Input | TableRow) for v in under)
+
+
+def _format(slot: int, scalars: list[Scalar]) -> str:
+    """How a slot travels: as a double (d), an int64 (q), a uint64 or address (Q), or unread (?)."""
+    uses = [scalar for scalar in scalars if scalar.slot == slot]
+    if not uses:
+        return "?"
+    if uses[0].given.kind == "f" or all(use.dtype.kind == "f" for use in uses):
+        return "d"
+    return "Q" if any(use.dtype is UINT64 for use in uses) else "q"
+
+
+def _check_range(slot: int, low: int, high: int, scalar: Scalar, values: Sequence[Any]) -> None:
+    if not low <= values[slot] <= high:
+        raise OverflowError(
+            f"{scalar.name} is {values[slot]}, which does not fit {scalar.dtype}; "
+            f"expected {low} to {high}, or a NumPy scalar of a wider dtype"
+        )
