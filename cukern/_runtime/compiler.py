@@ -2,9 +2,14 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import cupy
+from cuda import pathfinder
 
 from cukern._plan import Kernel
 from cukern._runtime import install, source
@@ -17,29 +22,61 @@ _IN_MEMORY = "CUPY_CACHE_IN_MEMORY"
 _lock = threading.Lock()
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")).expanduser()
+
+
+def nvrtc_version() -> tuple[int, int]:
+    """CuPy does not document this function."""
+    try:
+        return cupy.cuda.nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise _missing("NVRTC", "nvidia-cuda-nvrtc") from error
+
+
+@cache
+def header_folder() -> str:
+    """Our kernels include no CUDA header, but CuPy compiles nothing until it has found them."""
+    folder = pathfinder.find_nvidia_header_directory("cudart")
+    if folder is None:
+        raise _missing("the CUDA headers", "nvidia-cuda-runtime")
+    return folder
+
+
+def _missing(what: str, package: str) -> RuntimeError:
+    return RuntimeError(
+        f"{what} (the {package} package) could not be found; run: {install.install_command()}"
+    )
+
+
 def compile_kernel(kernel: Kernel) -> Any:
     """A `cupy.RawKernel` for the current device."""
-    try:
-        cupy.cuda.nvrtc.getVersion()
-    except (ImportError, OSError, RuntimeError) as error:
-        raise RuntimeError(
-            "NVRTC (the nvidia-cuda-nvrtc package) could not be loaded; "
-            f"run: {install.install_command()}"
-        ) from error
     with _lock:
+        nvrtc_version()
+        header_folder()
         try:
             return _build(kernel)
         except OSError:  # CuPy could not write to its cache.
-            os.environ[_IN_MEMORY] = "1"
-            try:
+            with _without_disk_cache():
                 return _build(kernel)
-            finally:
-                del os.environ[_IN_MEMORY]
 
 
 def _build(kernel: Kernel) -> Any:
     module = cupy.RawModule(code=source.assemble(kernel.source), options=OPTIONS)
     return module.get_function(kernel.name)
+
+
+@contextmanager
+def _without_disk_cache() -> Iterator[None]:
+    before = os.environ.get(_IN_MEMORY)
+    os.environ[_IN_MEMORY] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_IN_MEMORY]
+        else:
+            os.environ[_IN_MEMORY] = before
 
 
 def handle(compiled: Any) -> int:

@@ -27,6 +27,8 @@ _FLAGS += ["-fvisibility=hidden"]  # Or kernels would share the statics of like-
 _DIGEST_BYTES = 32
 
 _one_launch_at_a_time = threading.Lock()
+# Two threads would load two schedulers, and kernels would call the one that is not running them.
+_one_build_at_a_time = threading.Lock()
 
 
 def cache_folder() -> Path:
@@ -36,6 +38,10 @@ def cache_folder() -> Path:
 
 def compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++")
+
+
+def compiler_version() -> str:
+    return _run_compiler([*compiler(), "--version"]).partition("\n")[0]
 
 
 class _Mailbox:
@@ -51,7 +57,8 @@ class Simulator:
     target = Target(cluster_blocks=16, shared_bytes=227 << 10)  # An H100's.
 
     def launcher(self, launch: Launch) -> Launcher:
-        function = _function(launch.kernel)
+        with _one_build_at_a_time:
+            function = _function(launch.kernel)
         pack_slots = struct.Struct(f"={launch.kernel.slots}16x").pack
         shape = (launch.blocks, launch.threads, launch.cluster_blocks, launch.shared_bytes)
 
@@ -104,13 +111,13 @@ def _load(text: str, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
 
     with tempfile.TemporaryDirectory(prefix="cukern-") as folder:
         built = Path(folder, entry.name)
-        _compile([*command, "-x", "c++", "-", "-o", str(built)], text)
+        _run_compiler([*command, "-x", "c++", "-", "-o", str(built)], text)
         with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
             _store(entry, built.read_bytes())
         return ctypes.CDLL(str(built), mode)
 
 
-def _compile(command: list[str], text: str) -> None:
+def _run_compiler(command: list[str], text: str = "") -> str:
     try:
         done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     except FileNotFoundError:
@@ -120,6 +127,7 @@ def _compile(command: list[str], text: str) -> None:
         ) from None
     if done.returncode:
         raise RuntimeError(f"{command[0]} could not build a simulated kernel:\n{done.stderr}")
+    return done.stdout
 
 
 def _store(entry: Path, binary: bytes) -> None:
