@@ -1,5 +1,29 @@
 """CUDA kernels at the GPU's memory limit, behind a NumPy-style API."""
 
+from cukern.activations import (
+    celu,
+    elu,
+    geglu,
+    gelu,
+    hard_sigmoid,
+    hard_swish,
+    hardshrink,
+    hardtanh,
+    leaky_relu,
+    log_sigmoid,
+    mish,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softplus,
+    softshrink,
+    softsign,
+    swiglu,
+    tanhshrink,
+    threshold,
+)
 from cukern.bitwise import (
     bitwise_and,
     bitwise_count,
@@ -12,7 +36,9 @@ from cukern.bitwise import (
     left_shift,
     right_shift,
 )
+from cukern.config import show_config
 from cukern.embeddings import embedding_layer_norm, embedding_rms_norm
+from cukern.fusion import fuse, quantize_rows
 from cukern.norms import add_layer_norm, add_rms_norm, layer_norm, rms_norm
 from cukern.padding import pad
 from cukern.search import argwhere, count_nonzero, flatnonzero, nonzero
@@ -30,15 +56,40 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "celu",
     "count_nonzero",
+    "elu",
     "embedding_layer_norm",
     "embedding_rms_norm",
     "flatnonzero",
+    "fuse",
+    "geglu",
+    "gelu",
+    "hard_sigmoid",
+    "hard_swish",
+    "hardshrink",
+    "hardtanh",
     "invert",
     "layer_norm",
+    "leaky_relu",
     "left_shift",
+    "log_sigmoid",
+    "mish",
     "nonzero",
     "pad",
+    "quantize_rows",
+    "relu",
+    "relu6",
     "right_shift",
     "rms_norm",
+    "selu",
+    "show_config",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "swiglu",
+    "tanhshrink",
+    "threshold",
 ]

@@ -83,7 +83,7 @@ def merge_axes(axes: Sequence[int], shape: Ints, arrays: Sequence[Ints]) -> tupl
     for axis in axes:
         if shape[axis] == 1:
             continue
-        if kept and all([s[axis] == s[kept[-1]] * extents[-1] for s in arrays]):
+        if kept and all(s[axis] == s[kept[-1]] * extents[-1] for s in arrays):
             extents[-1] *= shape[axis]
         else:
             extents.append(shape[axis])

@@ -6,6 +6,7 @@ scalar's value, 0 for None), the scratch arrays, the mailbox if the plan waits, 
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from math import gcd
 from typing import Any, NamedTuple
 
 from cukern._dtypes import DType
@@ -30,7 +31,7 @@ class ArraySpec(NamedTuple):
     def is_aligned(self, chunk: int = PACK_BYTES, strides: Sequence[int] = ()) -> bool:
         """Whether its address, and every step by `strides` from there, is a multiple of `chunk`."""
         size = self.dtype.itemsize
-        return not (self.misalignment % chunk or any([step * size % chunk for step in strides]))
+        return not (self.misalignment % chunk or gcd(*strides) * size % chunk)
 
 
 class ScalarSpec(NamedTuple):
@@ -46,6 +47,7 @@ class Target(NamedTuple):
 
     cluster_blocks: int  # The most in a cluster: 1 before sm_90.
     shared_bytes: int  # The most that a block may ask for.
+    multiprocessors: int = 2  # Few by default, so that on the simulator a fixed grid must loop.
 
 
 class Call(NamedTuple):

@@ -36,9 +36,66 @@ __device__ T* aligned_as(Pointee* pointer) {
   return reinterpret_cast<T*>(pointer);
 }
 
-// Makes the compiler forget what it knows of `word`, so that it unpacks the word again instead of
-// keeping the unpacked values in twice as many registers.
-__device__ inline void forget(uint32& word) { asm volatile("" : "+r"(word)); }
+// Accesses to global memory under a predicate. Given an `if`, the compiler would work the address
+// out again inside each one, and could not start a load before the branch ahead of it.
+
+// The `Chunk` at `from`, or zeros.
+template <class Chunk>
+__device__ Chunk load_if(uint32 wanted, const void* from) {
+  uint32 w[4] = {};
+  if constexpr (sizeof(Chunk) == 16) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%5]; }"
+        : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
+        : "r"(wanted), "l"(from));
+    return {{w[0], w[1], w[2], w[3]}};
+  } else if constexpr (sizeof(Chunk) == 8) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.v2.u32 {%0, %1}, [%3]; }"
+                 : "+r"(w[0]), "+r"(w[1])
+                 : "r"(wanted), "l"(from));
+    return uint64(w[1]) << 32 | w[0];
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global.u%3 %0, [%2]; }"
+                 : "+r"(w[0])
+                 : "r"(wanted), "l"(from), "n"(8 * sizeof(Chunk)));
+    __builtin_assume(w[0] <= Chunk(-1));
+    return w[0];
+  }
+}
+
+template <class Chunk>
+__device__ void store_if(uint32 wanted, void* to, Chunk chunk) {
+  if constexpr (sizeof(Chunk) == 16) {
+    const uint32* w = chunk.word;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+            wanted),
+        "l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  } else if constexpr (sizeof(Chunk) == 8) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.u64 [%1], %2; }" ::"r"(wanted),
+                 "l"(to), "l"(chunk));
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.u%3 [%1], %2; }" ::"r"(wanted),
+                 "l"(to), "r"(uint32(chunk)), "n"(8 * sizeof(Chunk)));
+  }
+}
+
+// Asks for the bytes at `pointer` to be brought into the L2 cache.
+__device__ inline void prefetch(const void* pointer) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+}
+
+// Has `value` worked out here, once, instead of inside each branch that uses it.
+__device__ inline int settled(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Makes the compiler forget what it knows of `word`. An empty asm would not fool the assembler,
+// so this adds a zero that neither can foresee: every grid is one-dimensional.
+__device__ inline void forget(uint32& word) {
+  asm volatile("{ .reg .u32 zero; mov.u32 zero, %%ctaid.y; add.u32 %0, %0, zero; }" : "+r"(word));
+}
 
 // ---- Clusters (sm_90 and later)
 

@@ -24,14 +24,10 @@ __device__ int misalignment(const T* pointer, int bytes) {
   return reinterpret_cast<uint64>(pointer) & (bytes - 1);
 }
 
-template <class T>
-__device__ Bits<T> load_bits(const T* from) {
-  return *aligned_as<const Bits<T>>(from);
-}
-
-template <class T>
-__device__ void store_bits(T* to, Bits<T> bits) {
-  *aligned_as<Bits<T>>(to) = bits;
+// How many elements lie before the next multiple of `kBytes`.
+template <int kBytes, class T>
+__device__ int elements_to_boundary(const T* pointer) {
+  return uint32(-misalignment(pointer, kBytes)) % kBytes / sizeof(T);
 }
 
 // The bytes of `window` from `shift` on, for a shift below `kLimit`. Registers cannot be indexed,
@@ -54,44 +50,41 @@ __device__ Result shift_down(Window window, int shift) {
   return result;
 }
 
-// Of the chunks at `from`, those that hold any of the bytes from `begin` to `end`.
-template <class Result, class Chunk>
-__device__ Result load_chunks(const char* from, int begin, int end) {
-  constexpr int kSize = sizeof(Chunk);
-  Result chunks = {};
-#pragma unroll
-  for (int i = 0; i < Result::kBytes / kSize; ++i) {
-    if (larger(begin, i * kSize) < smaller(end, (i + 1) * kSize)) {
-      chunks.put(i, *aligned_as<const Chunk>(from + i * kSize));
-    }
-  }
-  return chunks;
-}
-
 // Lanes `begin` to `end` of the pack at any address: the aligned chunks around it, shifted down.
-template <int kLanes, class T>
-__device__ Pack<T, kLanes> load_shifted(const T* from, int begin, int end) {
+template <int kLanes, bool kAligned = false, class T>
+__device__ Pack<T, kLanes> load_lanes(const T* from, int begin, int end) {
   using Result = Pack<T, kLanes>;
-  using Window = Pack<uint8, Result::kBytes + Result::kChunkBytes>;
-  const int shift = misalignment(from, Result::kChunkBytes);
-  const Window window = load_chunks<Window, typename Result::Chunk>(
-      reinterpret_cast<const char*>(from) - shift, shift + begin * int(sizeof(T)),
-      shift + end * int(sizeof(T)));
-  return shift_down<Result, Result::kChunkBytes, sizeof(T)>(window, shift);
+  using Chunk = typename Result::Chunk;
+  constexpr int kChunkLanes = kLanes / Result::kChunks;
+  const int shift = kAligned ? 0 : misalignment(from, sizeof(Chunk));
+  const int lead = shift / sizeof(T);
+  Pack<T, kLanes + (kAligned ? 0 : kChunkLanes)> window = {};
+#pragma unroll
+  for (int i = 0; i < Result::kChunks + !kAligned; ++i) {
+    const bool reached = i == 0 || end > i * kChunkLanes - lead;
+    const bool passed = begin > 0 && begin >= (i + 1) * kChunkLanes - lead;
+    const char* chunk = reinterpret_cast<const char*>(from) - shift + i * sizeof(Chunk);
+    window.put(i, load_if<Chunk>(begin < end && reached && !passed, chunk));
+  }
+  if constexpr (kAligned) {
+    return window;
+  } else {
+    return shift_down<Result, sizeof(Chunk), sizeof(T)>(window, shift);
+  }
 }
 
 // One load per lane, from `from + offset(lane)`.
 template <int kLanes, class T, class Offset>
 __device__ Pack<T, kLanes> gather(const T* from, int count, Offset offset) {
   return assemble<T, kLanes>(
-      [&](int lane) { return lane < count ? load_bits(from + offset(lane)) : Bits<T>{}; });
+      [&](int lane) { return load_if<Bits<T>>(lane < count, from + offset(lane)); });
 }
 
 template <class T, int kLanes, class Offset>
 __device__ void scatter(T* to, const Pack<T, kLanes>& pack, int begin, int end, Offset offset) {
 #pragma unroll
   for (int lane = 0; lane < kLanes; ++lane) {
-    if (lane >= begin && lane < end) store_bits(to + offset(lane), pack.get(lane));
+    store_if(lane >= begin && lane < end, to + offset(lane), pack.get(lane));
   }
 }
 
@@ -99,15 +92,14 @@ template <Access kAccess, int kLanes, class T>
 __device__ Pack<T, kLanes> load_pack(const T* from, Index stride, int count) {
   using Result = Pack<T, kLanes>;
   if constexpr (kAccess == Access::kAligned) {
-    return load_chunks<Result, typename Result::Chunk>(reinterpret_cast<const char*>(from), 0,
-                                                       count * sizeof(T));
+    return load_lanes<kLanes, true>(from, 0, count);
   } else if constexpr (kAccess == Access::kShifted) {
-    return load_shifted<kLanes>(from, 0, count);
+    return load_lanes<kLanes>(from, 0, count);
   } else if constexpr (kAccess == Access::kReversed) {
-    const Result pack = load_shifted<kLanes>(from - (kLanes - 1), kLanes - count, kLanes);
+    const Result pack = load_lanes<kLanes>(from - (kLanes - 1), kLanes - count, kLanes);
     return assemble<T, kLanes>([&](int lane) { return pack.get(kLanes - 1 - lane); });
   } else if constexpr (kAccess == Access::kUniform) {
-    const Bits<T> bits = count > 0 ? load_bits(from) : Bits<T>{};
+    const Bits<T> bits = load_if<Bits<T>>(count > 0, from);
     return assemble<T, kLanes>([&](int) { return bits; });
   } else {
     return gather<kLanes>(from, count, [&](int lane) { return lane * stride; });
@@ -118,12 +110,12 @@ __device__ Pack<T, kLanes> load_pack(const T* from, Index stride, int count) {
 template <class T, int kLanes>
 __device__ void store_aligned(T* to, const Pack<T, kLanes>& pack, int begin, int end) {
   using Chunk = typename Pack<T, kLanes>::Chunk;
-  if (begin <= 0 && end >= kLanes) {
+  const bool whole = begin <= 0 && end >= kLanes;
 #pragma unroll
-    for (int i = 0; i < pack.kChunks; ++i) aligned_as<Chunk>(to)[i] = pack.template get<Chunk>(i);
-  } else if (begin < end) {
-    scatter(to, pack, begin, end, [](int lane) { return lane; });
+  for (int i = 0; i < pack.kChunks; ++i) {
+    store_if(whole, reinterpret_cast<Chunk*>(to) + i, pack.template get<Chunk>(i));
   }
+  if (!whole && begin < end) scatter(to, pack, begin, end, [](int lane) { return lane; });
 }
 
 // A pack of one chunk at any address. Where the packs of neighbouring lanes adjoin, each lane
@@ -140,10 +132,7 @@ __device__ void store_shifted(T* to, const Pack<T, kLanes>& pack, int count) {
   const bool joins = previous >= 0 && count > 0 && previous_end == to;
   const bool is_joined = __ballot_sync(kWholeWarp, joins) >> lane_index() >> 1 & 1;
 
-  // The elements before the next chunk boundary.
-  const int head =
-      misalignment(reinterpret_cast<T*>(-reinterpret_cast<uint64>(to)), Whole::kBytes) /
-      int(sizeof(T));
+  const int head = elements_to_boundary<Whole::kBytes>(to);
   const auto boundary_chunk = [&](const Whole& low, const Whole& high) {
     Window window = {};
     window.put(0, low.template get<Chunk>(0));

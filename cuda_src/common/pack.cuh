@@ -69,15 +69,16 @@ __device__ Pack<T, kLanes> round_to_pack(LaneValue value) {
 // A thread's share of a tile, in registers.
 template <class T, int kLanes, int kPacks>
 struct Values {
-  Pack<T, kLanes> pack[kPacks];
+  mutable Pack<T, kLanes> pack[kPacks];
 
   __device__ Pack<T, kLanes> operator()(int index) const {
-    Pack<T, kLanes> copy = pack[index];
-    if constexpr (kMinifloat<T>) {
+    // Left alone, the compiler keeps many 16-bit values unpacked from one pass over them to the
+    // next, in twice the registers, and spills.
+    if constexpr (kMinifloat<T> && kLanes * kPacks >= 32) {
 #pragma unroll
-      for (uint32& word : copy.word) forget(word);
+      for (uint32& word : pack[index].word) forget(word);
     }
-    return copy;
+    return pack[index];
   }
 };
 

@@ -27,17 +27,21 @@ enum class Route {
   kPerRow,      // One value for each row: see RowTile.
 };
 
-// Where a pack lies in its line: the flat index of its first lane, and how many lanes exist.
+// Where a pack lies in its line, and how many of its lanes exist. A thread's packs share `origin`
+// and differ by a constant `step`, which thus becomes an instruction's immediate offset.
 struct Run {
-  Index first;
-  int count;
+  Index origin;
+  int step, count;
+
+  __device__ Index first() const { return origin + step; }
 };
 
-// The run of up to `kLanes` that starts at `first` in a line of `size`.
+// The run of up to `kLanes` in a line of `size`. Unless `kRagged`, it is whole or empty.
 template <int kLanes, bool kRagged>
-__device__ Run run_at(Index first, Index size) {
-  if constexpr (kRagged) return {first, int(clamp<Index>(size - first, 0, kLanes))};
-  return {first, first < size ? kLanes : 0};
+__device__ Run run_at(Index origin, int step, Index size) {
+  const Index left = size - origin;
+  if constexpr (kRagged) return {origin, step, int(clamp<Index>(left - step, 0, kLanes))};
+  return {origin, step, left > step ? kLanes : 0};
 }
 
 // The base of a skeleton's tile, `Self`, which says where its packs lie:
@@ -61,9 +65,10 @@ class TileBase {
       Run run = self().run(pack);
       if (!exists) run.count = 0;
       const T* line = data + dot(self().line(pack), strides.outer);
-      const Place place = locate<kAccess, kRoute>(run, strides);
-      if (place.straddles) return gather<kLanes>(line, run.count, lane_offsets(run, strides));
-      return load_pack<kAccess, kLanes>(line + place.offset, strides.packed[0], run.count);
+      if (straddles<kAccess, kRoute>(run))
+        return gather<kLanes>(line, run.count, lane_offsets(run, strides));
+      return load_pack<kAccess, kLanes>(locate<kAccess, kRoute>(line, run, strides),
+                                        strides.packed[0], run.count);
     };
   }
 
@@ -89,11 +94,10 @@ class TileBase {
     self().for_each_pack([&](int pack) {
       const Run run = self().run(pack);
       T* line = data + dot(self().line(pack), strides.outer);
-      const Place place = locate<kAccess, kRoute>(run, strides);
-      store_pack<kAccess>(line + place.offset, strides.packed[0], values.pack[pack],
-                          place.straddles ? 0 : run.count);
-      if (place.straddles)
-        scatter(line, values.pack[pack], 0, run.count, lane_offsets(run, strides));
+      const bool split = straddles<kAccess, kRoute>(run);
+      store_pack<kAccess>(locate<kAccess, kRoute>(line, run, strides), strides.packed[0],
+                          values.pack[pack], split ? 0 : run.count);
+      if (split) scatter(line, values.pack[pack], 0, run.count, lane_offsets(run, strides));
     });
   }
 
@@ -104,33 +108,29 @@ class TileBase {
   }
 
  private:
-  struct Place {
-    Index offset;
-    bool straddles;
-  };
-
   __device__ const Self& self() const { return static_cast<const Self&>(*this); }
 
-  template <Access kAccess, Route kRoute>
-  __device__ Place locate(Run run, const Strides& strides) const {
+  template <Access kAccess, Route kRoute, class T>
+  __device__ T* locate(T* line, Run run, const Strides& strides) const {
     if constexpr (kRoute == Route::kLinear) {
       constexpr bool kDense = kAccess == Access::kAligned || kAccess == Access::kShifted;
-      return {run.first * (kDense                        ? 1
-                           : kAccess == Access::kUniform ? 0
-                                                         : strides.packed[0]),
-              false};
+      const Index stride = kDense ? 1 : kAccess == Access::kUniform ? 0 : strides.packed[0];
+      return line + run.origin * stride + run.step * stride;
     } else {
-      constexpr bool kCanStraddle = kLanes > 1 && kAccess != Access::kAligned;
-      const auto& shape = self().packed_shape();
-      const auto point = shape.unravel(run.first);
-      return {dot(point, strides.packed),
-              kCanStraddle && point[0] + run.count > shape.extent[0].value};
+      return line + lane_offsets(run, strides)(0);
     }
+  }
+
+  template <Access kAccess, Route kRoute>
+  __device__ bool straddles(Run run) const {
+    if (kRoute == Route::kLinear || kAccess == Access::kAligned || kLanes == 1) return false;
+    const Divisor& innermost = self().packed_shape().extent[0];
+    return innermost.remainder(run.first()) + run.count > innermost.value;
   }
 
   __device__ auto lane_offsets(Run run, const Strides& strides) const {
     return [this, run, &strides](int lane) {
-      return dot(self().packed_shape().unravel(run.first + lane), strides.packed);
+      return dot(self().packed_shape().unravel(run.first() + lane), strides.packed);
     };
   }
 };

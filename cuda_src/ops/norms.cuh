@@ -26,40 +26,17 @@ struct Moments {
 
   T eps;
 
-  // Nearly every row takes one attempt: a sum for the centre, then the deviations from it. A row
-  // whose squares leave the range, or whose centre is too coarse, is scaled and centred afresh.
+  // A sum for the centre, then the deviations from it. That serves for nearly every row.
   template <class Tile, class Terms>
   __device__ auto measure(const Tile& tile, const Terms& terms) const {
-    constexpr int kRows = Tile::kRows;
     const T count = tile.chunk_width();
-    const T weight = 1 / count;
-    Array<T, kRows> sums = {};
+    Array<T, Tile::kRows> sums = {};
     if constexpr (kCentred) sums = Total<T>{}.measure(tile, terms);
-    Array<Partial, kRows> rows;
+    Array<Partial, Tile::kRows> rows;
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) rows[r] = {count, 1, sums[r] * weight, 0, 0};
-
-#pragma unroll 1
-    for (int attempt = 1;; ++attempt) {
-      const auto deviations = tile.template fold<Deviations>(
-          terms, [&](Deviations total, T x, int r) { return total.with(x, rows[r]); }, Sum{});
-      bool all_sound = true;
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        deviations[r].record(rows[r], weight);
-        all_sound &= is_sound(rows[r]);
-      }
-      // All warps of a group see the same rows, so they leave together.
-      if (attempt == kAttempts || __all_sync(kWholeWarp, all_sound)) return rows;
-
-      const auto peaks = Peak<T>{}.measure(tile, terms);
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        if (is_sound(rows[r])) continue;
-        rows[r].scale = scale_for(peaks[r]);
-        rows[r].centre = attempt == 1 ? 0 : rows[r].centre + rows[r].offset;
-      }
-    }
+    for (int r = 0; r < Tile::kRows; ++r) rows[r] = {count, 1, sums[r] * inverse(count), 0, 0};
+    if (!measure_deviations<false>(tile, terms, rows)) remeasure(tile, terms, rows);
+    return rows;
   }
 
   template <class Group>
@@ -68,14 +45,14 @@ struct Moments {
       return reduce_partials<Group>(chunks, count, term, combine);
     };
     // The chunk with the largest values sets the scale, and the first one the centre.
-    const T inverse = over_chunks([](const Partial& c) { return inverse_of(c.scale); }, Largest{});
-    Partial row = {0, inverse_of(inverse), 0, 0, 0};
+    const T unit = over_chunks([](const Partial& c) { return inverse_of(c.scale); }, Largest{});
+    Partial row = {0, inverse_of(unit), 0, 0, 0};
     const auto ratio = [&](const Partial& c) { return row.scale * inverse_of(c.scale); };
     const auto offset = [&](const Partial& c) {
       return kCentred ? fma(c.offset, ratio(c), fma(c.centre, ratio(c), -row.centre)) : 0;
     };
     row.count = over_chunks([](const Partial& c) { return c.count; }, Sum{});
-    const T weight = 1 / row.count;
+    const T weight = inverse(row.count);
     if constexpr (kCentred) {
       row.centre = chunks[0].centre * ratio(chunks[0]);
       row.offset =
@@ -96,8 +73,6 @@ struct Moments {
   }
 
  private:
-  // After scaling come a first centre and a refined one, which is the nearest T to the mean.
-  static constexpr int kAttempts = kCentred ? 4 : 2;
   // Variances between these bounds leave room for the sums that `merge` takes.
   static constexpr T kHuge = sizeof(T) == 4 ? 0x1p60 : 0x1p800;
   static constexpr T kTiny = 1 / kHuge;
@@ -107,25 +82,59 @@ struct Moments {
   struct Deviations {
     T sum, squares;
 
-    __device__ Deviations with(T x, const Partial& row) const {
-      const T deviation = ieee::multiply_add(x, row.scale, kCentred ? -row.centre : 0);
+    __device__ Deviations with(T deviation) const {
       return {kCentred ? sum + deviation : 0, fma(deviation, deviation, squares)};
     }
 
     __device__ Deviations operator+(const Deviations& other) const {
       return {kCentred ? sum + other.sum : 0, squares + other.squares};
     }
-
-    __device__ void record(Partial& row, T weight) const {
-      row.offset = kCentred ? sum * weight : 0;
-      row.variance = fma(-row.offset, row.offset, squares * weight);
-    }
   };
 
+  // Completes `rows` about their centres, and says whether that left all of the warp's sound. The
+  // warps of a group see the same rows, so they agree.
+  template <bool kScaled, class Tile, class Terms, class Rows>
+  __device__ bool measure_deviations(const Tile& tile, const Terms& terms, Rows& rows) const {
+    const auto add = [&](Deviations total, T x, int r) {
+      if constexpr (kScaled)
+        return total.with(ieee::multiply_add(x, rows[r].scale, -rows[r].centre));
+      return total.with(kCentred ? ieee::subtract(x, rows[r].centre) : x);
+    };
+    const auto deviations = tile.template fold<Deviations, kScaled>(terms, add, Sum{});
+    bool sound = true;
+#pragma unroll
+    for (int r = 0; r < Tile::kRows; ++r) {
+      const T weight = inverse(rows[r].count);
+      if constexpr (kCentred) rows[r].offset = deviations[r].sum * weight;
+      rows[r].variance = fma(-rows[r].offset, rows[r].offset, deviations[r].squares * weight);
+      sound &= is_sound(rows[r]);
+    }
+    return __all_sync(kWholeWarp, sound);
+  }
+
+  // Scales the rows whose squares leave the range, or whose centre is too coarse, and centres them
+  // afresh: on zero, on the mean found so, then on the nearest T to the mean. Sound rows keep their
+  // bits. `terms` is a copy because the loops index it, which takes it out of registers.
+  template <class Tile, class Terms, class Rows>
+  __device__ void remeasure(const Tile& tile, Terms terms, Rows& rows) const {
+    const auto peaks = Peak<T>{}.template measure<true>(tile, terms);
+#pragma unroll
+    for (int r = 0; r < Tile::kRows; ++r) {
+      if (!is_sound(rows[r])) rows[r] = {rows[r].count, scale_for(peaks[r]), 0, 0, 0};
+    }
+#pragma unroll 1
+    for (int attempt = 1; !measure_deviations<true>(tile, terms, rows); ++attempt) {
+      if (attempt == (kCentred ? 3 : 1)) break;
+#pragma unroll
+      for (Partial& row : rows.item) row.centre += is_sound(row) ? 0 : row.offset;
+    }
+  }
+
   __device__ bool is_sound(const Partial& row) const {
-    const bool in_range = fma(row.centre, row.centre, row.variance) < kHuge &&
-                          row.variance + scaled_eps(row) >= kTiny;
-    return in_range && row.offset * row.offset <= row.variance;
+    const T floor = row.variance + ieee::multiply(eps, row.scale) * row.scale;
+    if constexpr (!kCentred) return (row.variance < kHuge) & (floor >= kTiny);
+    return (fma(row.centre, row.centre, row.variance) < kHuge) & (floor >= kTiny) &
+           (row.offset * row.offset <= row.variance);
   }
 
   // A positive eps stays positive, so that a constant row gives zeros however large it is.
@@ -144,6 +153,16 @@ struct Moments {
 
   __device__ static T inverse_of(T power_of_two) {
     return bit_cast<T>((2 * kBias << kMantissa) - bit_cast<Bits<T>>(power_of_two));
+  }
+
+  // The hardware's estimate and a step of Newton's method, without a division's slow path.
+  __device__ static T inverse(T count) {
+    if constexpr (kSame<T, double>) {
+      return 1 / count;
+    } else {
+      const float estimate = approx::reciprocal(count);
+      return fma(estimate, fma(-count, estimate, 1.0f), estimate);
+    }
   }
 
   // The hardware's estimate and, where that is finite and positive, a step of Newton's method.

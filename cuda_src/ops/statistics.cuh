@@ -48,9 +48,9 @@ template <class T>
 struct Peak {
   using Partial = Bits<T>;
 
-  template <class Tile, class Terms>
+  template <bool kCold = false, class Tile, class Terms>
   __device__ auto measure(const Tile& tile, const Terms& terms) const {
-    return tile.template fold<Partial>(
+    return tile.template fold<Partial, kCold>(
         terms, [](Partial peak, T x, int) { return larger(peak, magnitude_bits(x)); }, Largest{});
   }
 

@@ -32,6 +32,18 @@ T* aligned_as(Pointee* pointer) {
   return reinterpret_cast<T*>(pointer);
 }
 
+template <class Chunk>
+Chunk load_if(bool wanted, const void* from) {
+  return wanted ? *aligned_as<const Chunk>(from) : Chunk{};
+}
+
+template <class Chunk>
+void store_if(bool wanted, void* to, Chunk chunk) {
+  if (wanted) *aligned_as<Chunk>(to) = chunk;
+}
+
+inline void prefetch(const void*) {}
+inline int settled(int value) { return value; }
 inline void forget(uint32&) {}
 
 using simulator::cluster_arrive;

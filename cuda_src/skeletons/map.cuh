@@ -22,7 +22,7 @@ class FlatTile
 
   __device__ Run run(int pack) const {
     const Index first = Index(blockIdx.x) * (kPacks * kThreads) + Index(threadIdx.x);
-    return run_at<kLanes, true>(first * kLanes + pack * (kThreads * kLanes), shape_.size);
+    return run_at<kLanes, true>(first * kLanes, pack * (kThreads * kLanes), shape_.size);
   }
 
  private:
@@ -66,7 +66,7 @@ class TransposingTile
   }
 
   __device__ Run run(int pack) const {
-    return run_at<kLanes, kRagged>(first_, pack < rows().count ? geometry_.packed.size : 0);
+    return run_at<kLanes, kRagged>(first_, 0, pack < rows().count ? geometry_.packed.size : 0);
   }
 
   template <Access kAccess, Route kRoute, class T>
@@ -88,7 +88,7 @@ class TransposingTile
   }
 
  private:
-  __device__ Run rows() const { return run_at<kLanes, kRagged>(corner_[0], geometry_.height); }
+  __device__ Run rows() const { return run_at<kLanes, kRagged>(corner_[0], 0, geometry_.height); }
 
   const Geometry& geometry_;
   Index first_;

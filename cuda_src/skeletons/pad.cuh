@@ -68,7 +68,7 @@ struct Padding {
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
       const int pack = i * kWarpSize + lane_index();
-      if (whole[i]) store_aligned(result + first_of(pack), packs[i], 0, kLanes);
+      store_aligned(result + first_of(pack), packs[i], 0, whole[i] ? kLanes : 0);
       const bool is_border = !whole[i] && first_of(pack) < shape.size;
       const uint32 lanes = __ballot_sync(kWholeWarp, is_border);
       if (is_border) borders[listed + __popc(lanes & ((1u << lane_index()) - 1))] = pack;
@@ -127,14 +127,12 @@ struct Padding {
         const Point<kRank> point = shape.unravel(at);
         const Source source = locate(point);
         exists[i] = first + i * kWarpSize < count && at < shape.size;
-        values[i] = source.constant;
-        if (exists[i] && !source.is_constant) values[i] = load_bits(input + source.offset);
+        values[i] = load_if<T>(exists[i] && !source.is_constant, input + source.offset);
+        if (source.is_constant) values[i] = source.constant;
         offsets[i] = kDense ? at : dot(point, result_strides);
       }
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (exists[i]) store_bits(result + offsets[i], values[i]);
-      }
+      for (int i = 0; i < kBatch; ++i) store_if(exists[i], result + offsets[i], values[i]);
     }
   }
 };

@@ -33,14 +33,18 @@ struct TableShape {
 template <class Config>
 class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
                                 Config::kPackedRank, Config::kOuterRank> {
+ public:
   static constexpr int kLanes = Config::kLanes;
   static constexpr int kPacks = Config::kPacks;
   static constexpr int kMembers = Config::kMembers;
   static constexpr bool kAcross = Config::kAcross;
   static constexpr Scope kScope = Config::kScope;
+
+ private:
   static constexpr bool kChunked = kScope == Scope::kCluster || kScope == Scope::kGrid;
   static constexpr int kPackColumns = kAcross ? 1 : kLanes;
-  static constexpr int kWarpColumns = kMembers * kPacks * kPackColumns;
+  static constexpr int kStep = kMembers * kPackColumns;  // From a thread's pack to its next.
+  static constexpr int kWarpColumns = kStep * kPacks;
 
   using Base = TileBase<RowTile, kLanes, kPacks, Config::kPackedRank, Config::kOuterRank>;
   using RowGroup = Group<kMembers, kAcross ? kWarpSize / kMembers : 1, kScope != Scope::kWarp,
@@ -56,8 +60,9 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     Divisor chunks;
   };
 
-  __device__ explicit RowTile(const Geometry& geometry) : geometry_(geometry) {
-    const Index block = blockIdx.x;
+  // A `block` past the last has no rows.
+  __device__ explicit RowTile(const Geometry& geometry, Index block = blockIdx.x)
+      : geometry_(geometry) {
     const Index group = kScope == Scope::kWarp ? block * warp_count() + warp_index()
                         : kChunked             ? geometry.chunks.quotient(block)
                                                : block;
@@ -78,7 +83,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
 
   __device__ Run run(int pack) const {
     const bool exists = (kAcross ? column(pack) : row()) < geometry_.outer.size;
-    return run_at<kLanes, Config::kRagged>(kAcross ? row() : column(pack),
+    return run_at<kLanes, Config::kRagged>(kAcross ? row() : column(0), kAcross ? 0 : pack * kStep,
                                            exists ? geometry_.packed.size : 0);
   }
 
@@ -97,13 +102,10 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   template <Access kAccess, Route kRoute, class T>
   __device__ auto open(const T* data, const Strides& strides) const {
     if constexpr (kRoute == Route::kStaged) {
-      static_assert(kLanes == 1);
-      const T* staged = WarpStaging<T>::copy_in(buffer(), span_start(data, strides), span_size());
+      const auto staging = stage(span_start(data, strides));
+      staging.copy_in(span_start(data, strides));
       typename Base::template Held<T> values = {};
-      for_each_pack([&](int pack) {
-        values.pack[pack] =
-            load_pack<Access::kAligned, 1>(staged + in_span(pack), 1, run(pack).count);
-      });
+      for_each_pack([&](int pack) { values.pack[pack] = staging.read(pack * kStep); });
       return [values](int pack) { return values.pack[pack]; };
     } else {
       return Base::template open<kAccess, kRoute>(data, strides);
@@ -129,17 +131,15 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     if constexpr (Config::kMeasuring >= 0) {
       return;
     } else if constexpr (kRoute == Route::kStaged) {
-      T* staged = reinterpret_cast<T*>(buffer());
-      __syncwarp();  // The buffer's last use is over.
+      const auto staging = stage(span_start(data, strides));
       for_each_pack([&](int pack) {
-        if (run(pack).count > 0)
-          store_aligned(staged + in_span(pack), values.pack[pack], 0, kLanes);
+        if (run(pack).count > 0) staging.write(pack * kStep, values.pack[pack]);
       });
-      WarpStaging<T>::copy_out(buffer(), span_start(data, strides), span_size());
+      staging.copy_out(span_start(data, strides));
     } else if constexpr (kRoute == Route::kPerRow) {
       if (chunk_ == 0) {
         lead_each_row([&](int index, Index row) {
-          store_bits(data + row_offset(row, strides), values.pack[0].get(index));
+          store_if(true, data + row_offset(row, strides), values.pack[0].get(index));
         });
       }
     } else {
@@ -183,10 +183,11 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   }
 
   // For each of the thread's rows, folds its chunk with `step(total, term, row)`, from `T{}`.
-  template <class T, class Terms, class Step, class Combine>
+  // `kCold` trades speed for a loop that is not unrolled.
+  template <class T, bool kCold = false, class Terms, class Step, class Combine>
   __device__ Array<T, kRows> fold(const Terms& terms, Step step, Combine combine) const {
     Array<T, kRows> totals = {};
-    for_each_pack([&](int pack) {
+    const auto fold_pack = [&](int pack) {
       const auto term = terms(pack);
       const int count = run(pack).count;
       if constexpr (kAcross || kLanes == 1) {
@@ -196,19 +197,21 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
           if (count > 0) totals[lane] = next;
         }
       } else {
-        const auto fold_lanes = [&](int lanes) {
-          T total = {};
+        T total = {};
 #pragma unroll
-          for (int lane = 0; lane < kLanes; ++lane) {
-            if (lane < lanes) total = step(total, term(lane), 0);
-          }
-          return total;
-        };
-        const bool is_partial = Config::kRagged && count > 0 && count < kLanes;
-        const T total = is_partial ? fold_lanes(count) : fold_lanes(kLanes);
-        if (count > 0) totals[0] = combine(totals[0], total);
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const T next = step(total, term(lane), 0);
+          if (!Config::kRagged || lane < count) total = next;
+        }
+        if (Config::kRagged || count > 0) totals[0] = combine(totals[0], total);
       }
-    });
+    };
+    if constexpr (kCold) {
+#pragma unroll 1
+      for (int pack = 0; pack < kPacks; ++pack) fold_pack(pack);
+    } else {
+      for_each_pack(fold_pack);
+    }
     return RowGroup::reduce(totals, [&](Array<T, kRows> a, const Array<T, kRows>& b) {
 #pragma unroll
       for (int index = 0; index < kRows; ++index) a[index] = combine(a[index], b[index]);
@@ -223,15 +226,12 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   }
 
  private:
-  template <class T>
-  using WarpStaging = Staging<T, kWarpSize * kPacks * kLanes>;
-
   __device__ Index rows() const { return kAcross ? geometry_.packed.size : geometry_.outer.size; }
   __device__ Index width() const { return kAcross ? geometry_.outer.size : geometry_.packed.size; }
   __device__ Index row() const { return warp_row_ + RowGroup::seat() * kRows; }
 
   __device__ Index column(int pack) const {
-    return warp_column_ + RowGroup::member() * kPackColumns + pack * (kMembers * kPackColumns);
+    return warp_column_ + RowGroup::member() * kPackColumns + pack * kStep;
   }
 
   __device__ Index row_offset(Index row, const Strides& strides) const {
@@ -269,22 +269,17 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   // Route::kStaged is for operands in which all that a warp holds is one contiguous span: a
   // stretch of one row, or several whole rows.
 
-  __device__ char* buffer() const {
-    return dynamic_shared() + warp_index() * Config::kStagingBytes;
-  }
-
   template <class T>
   __device__ T* span_start(T* data, const Strides& strides) const {
     return data + row_offset(warp_row_, strides) + warp_column_;
   }
 
-  __device__ int span_size() const {
-    return clamp<Index>(rows() - warp_row_, 0, RowGroup::kSeats) *
-           clamp<Index>(width() - warp_column_, 0, kWarpColumns);
-  }
-
-  __device__ int in_span(int pack) const {
-    return RowGroup::seat() * int(width()) + int(column(pack) - warp_column_);
+  template <class T>
+  __device__ Staging<T, kLanes, kPacks> stage(const T* span) const {
+    const int columns = clamp<Index>(width() - warp_column_, 0, kWarpColumns);
+    return {dynamic_shared() + warp_index() * Config::kStagingBytes, span,
+            int(clamp<Index>(rows() - warp_row_, 0, RowGroup::kSeats)) * columns,
+            RowGroup::seat() * columns + RowGroup::member() * kPackColumns};
   }
 
   const Geometry& geometry_;

@@ -5,54 +5,94 @@
 
 namespace cukern {
 
-// The buffer holds `kMost` elements and 16 bytes more, and is aligned to 16 bytes.
-template <class T, int kMost>
-struct Staging {
-  static constexpr int kLanes = 16 / sizeof(T);
-  using Chunk = Pack<T, kLanes>;
+// Threads take the span in packs of `kLanes`, of which it has at most `kPacks` for each.
+//
+// Requires  `buffer` is aligned to 16 bytes, and has 16 more than those packs take.
+template <class T, int kLanes, int kPacks>
+class Staging {
+  static constexpr int kChunkLanes = 16 / sizeof(T);
+  static constexpr int kChunks = (kWarpSize * kPacks * kLanes + kChunkLanes - 1) / kChunkLanes;
+  using Chunk = Pack<T, kChunkLanes>;
 
-  // Copies the chunks that hold the span, and returns where it now starts.
-  __device__ static const T* copy_in(char* buffer, const T* from, int count) {
-    constexpr int kRounds = (kMost / kLanes + kWarpSize) / kWarpSize;
-    T* staged = reinterpret_cast<T*>(buffer);
-    const int lead = misalignment(from, 16) / int(sizeof(T));
-    const int end = count > 0 ? lead + count : 0;
-    Chunk chunks[kRounds];
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      chunks[round] = load_pack<Access::kAligned, kLanes>(from - lead + start(round), 1,
-                                                          start(round) < end ? kLanes : 0);
-    }
+ public:
+  // A thread's packs start at `first` in the span.
+  __device__ Staging(char* buffer, const T* span, int size, int first)
+      : buffer_(reinterpret_cast<T*>(buffer)),
+        size_(size),
+        // Single elements can lie as they do in global memory, so that no chunk needs shifting.
+        lead_(kLanes == 1 ? misalignment(span, 16) / int(sizeof(T)) : 0),
+        own_(buffer_ + settled(lead_ + first)) {
     __syncwarp();  // The buffer's last use is over.
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      if (start(round) < end) store_aligned(staged + start(round), chunks[round], 0, kLanes);
-    }
-    __syncwarp();
-    return staged + lead;
   }
 
-  // Writes the buffer's first `count` elements: aligned chunks, and one element a lane at each end.
-  __device__ static void copy_out(const char* buffer, T* to, int count) {
-    constexpr int kRounds = (kMost / kLanes + kWarpSize - 1) / kWarpSize;
-    const T* staged = reinterpret_cast<const T*>(buffer);
-    const int head = smaller((kLanes - misalignment(to, 16) / int(sizeof(T))) % kLanes, count);
-    const int tail = count - (count - head) % kLanes;
-    __syncwarp();
+  __device__ void copy_in(const T* span) const {
+    static_assert(kLanes == 1);
+    constexpr int kRounds = kChunks / kWarpSize + 1;
+    const int end = size_ > 0 ? lead_ + size_ : 0;
+    const T* from = span - lead_ + lane_index() * kChunkLanes;
+    Bits128 chunks[kRounds];
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      const int first = head + start(round);
-      if (first < tail) {
-        store_aligned(to + first, load_shifted<kLanes>(staged + first, 0, kLanes), 0, kLanes);
+      chunks[round] = load_if<Bits128>(start(round) < end, from + round * kWarpSize * kChunkLanes);
+    }
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      if (start(round) < end) *aligned_as<Bits128>(buffer_ + start(round)) = chunks[round];
+    }
+    __syncwarp();
+  }
+
+  // The thread's pack that lies `step` elements after its first.
+  __device__ Pack<T, kLanes> read(int step) const {
+    return assemble<T, 1>([&](int) { return *aligned_as<Bits<T>>(own_ + step); });
+  }
+
+  __device__ void write(int step, const Pack<T, kLanes>& pack) const {
+    using Piece = typename Pack<T, kLanes>::Chunk;
+#pragma unroll
+    for (int i = 0; i < pack.kChunks; ++i) {
+      aligned_as<Piece>(own_ + step)[i] = pack.template get<Piece>(i);
+    }
+  }
+
+  // Writes aligned chunks, and at each end an element to a lane.
+  __device__ void copy_out(T* span) const {
+    const int head = smaller(elements_to_boundary<16>(span), size_);
+    const int tail = size_ - uint32(size_ - head) % kChunkLanes;
+    const T* staged = buffer_ + lead_;
+    const int first = head + lane_index() * kChunkLanes;
+    __syncwarp();
+#pragma unroll
+    for (int step = 0; step < kChunks * kChunkLanes; step += kWarpSize * kChunkLanes) {
+      if (first + step < tail) {
+        store_if(true, span + first + step, chunk_at(lead_ + first + step, head));
       }
     }
     const bool at_head = lane_index() < kWarpSize / 2;
     const int edge = (at_head ? 0 : tail) + lane_index() % (kWarpSize / 2);
-    if (edge < (at_head ? head : count)) to[edge] = staged[edge];
+    if (edge < (at_head ? head : size_)) span[edge] = staged[edge];
   }
 
  private:
-  __device__ static int start(int round) { return (round * kWarpSize + lane_index()) * kLanes; }
+  __device__ static int start(int round) {
+    return (round * kWarpSize + lane_index()) * kChunkLanes;
+  }
+
+  // The 16 bytes at `index`, which for packs of several lanes is `shift` elements past a boundary.
+  __device__ Bits128 chunk_at(int index, int shift) const {
+    if constexpr (kLanes == 1) {
+      return *aligned_as<Bits128>(buffer_ + index);
+    } else {
+      Pack<T, 2 * kChunkLanes> window;
+      window.put(0, aligned_as<Bits128>(buffer_ + index - shift)[0]);
+      window.put(1, aligned_as<Bits128>(buffer_ + index - shift)[1]);
+      return bit_cast<Bits128>(shift_down<Chunk, 16, sizeof(T)>(window, shift * sizeof(T)));
+    }
+  }
+
+  T* buffer_;
+  int size_, lead_;
+  T* own_;
 };
 
 }  // namespace cukern

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from cukern import _dtypes
 from cukern._arrays.library import Detour, Library
@@ -62,6 +63,11 @@ TORCH = Torch()
 
 def describe(tensor: Array) -> tuple[Hashable, int]:
     dtype = tensor.dtype
+    # The level is undocumented too, and spares every call the look-up of a tangent.
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise NotImplementedError(
+            "a tensor has a tangent, but cukern has no forward-mode derivatives; use backward()"
+        )
     if tensor.requires_grad and _is_grad_enabled():
         return Detour.GRADIENT, 0
     if tensor.is_neg() or (dtype.is_complex and tensor.is_conj()):

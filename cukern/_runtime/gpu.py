@@ -108,11 +108,13 @@ class Gpu:
             return _check(driver.cuDeviceGetAttribute(which, device))
 
         major = attribute("COMPUTE_CAPABILITY_MAJOR")
+        multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         # Only whole data-centre chips have clusters beyond the portable size.
-        whole = major in (9, 10) and attribute("MULTIPROCESSOR_COUNT") >= 100
+        whole = major in (9, 10) and multiprocessors >= 100
         self.target = Target(
             cluster_blocks=16 if whole else _PORTABLE_CLUSTER_BLOCKS if major >= 9 else 1,
             shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            multiprocessors=multiprocessors,
         )
         self._dependent_launch = major >= 9
         self._per_thread = _PerThread(_check(driver.cuDevicePrimaryCtxRetain(device)))

@@ -27,7 +27,7 @@ _STATIC_SHARED_BYTES = 8 << 10  # More than any row kernel declares.
 _MERGE_THREADS = 512
 
 
-class _Config(NamedTuple):
+class Config(NamedTuple):
     """The `Config` of a RowTile."""
 
     scope: str
@@ -40,6 +40,24 @@ class _Config(NamedTuple):
     outer_rank: int
     most_threads: int
     staging_bytes: int  # For each warp.
+
+    def declarations(self, measuring: int = -1) -> list[str]:
+        """With Scope::kGrid, a launch takes the statistic `measuring`, or for -1 stores."""
+        return [
+            "struct Config {",
+            f"  static constexpr Scope kScope = Scope::k{self.scope};",
+            f"  static constexpr int kLanes = {self.lanes}, kPacks = {self.packs};",
+            f"  static constexpr int kMembers = {self.members};",
+            f"  static constexpr int kMostThreads = {self.most_threads};",
+            f"  static constexpr int kPackedRank = {self.packed_rank};",
+            f"  static constexpr int kOuterRank = {self.outer_rank};",
+            f"  static constexpr int kStagingBytes = {self.staging_bytes};",
+            f"  static constexpr int kMeasuring = {measuring};",
+            f"  static constexpr bool kAcross = {cuda_bool(self.across)};",
+            f"  static constexpr bool kRagged = {cuda_bool(self.ragged)};",
+            "};",
+            "using Tile = RowTile<Config>;",
+        ]
 
 
 class Frame(NamedTuple):
@@ -76,7 +94,7 @@ def plan_rows(
         for value, per_row in zip(program.results, program.per_row)
     ]
     results = result_specs(call.outs, wanted, order)
-    if all([0 in result.shape for result in results]):
+    if all(0 in result.shape for result in results):
         return Plan(results, checks=program.checks)
 
     arrays = [*inputs, *results]
@@ -118,7 +136,7 @@ def plan_rows(
         fields += (table.shape[0], table.strides[0] if table.shape[0] > 1 else 0)
 
     scope, lanes, packs, members, warps, chunks = strategy
-    config = _Config(
+    config = Config(
         *(scope, lanes, packs, members, across, prod(packed_extents) % lanes != 0),
         *(len(packed_extents), len(outer_extents)),
         WARP * (warps if scope in ("Warp", "Grid") else MOST_WARPS),
@@ -223,7 +241,7 @@ def _slots(program: Program, grid: bool, frame: Frame) -> list[Slot]:
 @lru_cache(maxsize=1024)
 def _kernel(
     program: Program,
-    config: _Config,
+    config: Config,
     modes: tuple[Mode, ...],
     bits: int,
     frame: Frame,
@@ -240,21 +258,7 @@ def _kernel(
         program.name,
         headers=["skeletons/row.cuh", *writer.headers()],
         bits=bits,
-        types=[
-            "struct Config {",
-            f"  static constexpr Scope kScope = Scope::k{config.scope};",
-            f"  static constexpr int kLanes = {config.lanes}, kPacks = {config.packs};",
-            f"  static constexpr int kMembers = {config.members};",
-            f"  static constexpr int kMostThreads = {config.most_threads};",
-            f"  static constexpr int kPackedRank = {config.packed_rank};",
-            f"  static constexpr int kOuterRank = {config.outer_rank};",
-            f"  static constexpr int kStagingBytes = {config.staging_bytes};",
-            f"  static constexpr int kMeasuring = {measuring};",
-            f"  static constexpr bool kAcross = {cuda_bool(config.across)};",
-            f"  static constexpr bool kRagged = {cuda_bool(config.ragged)};",
-            "};",
-            "using Tile = RowTile<Config>;",
-        ],
+        types=config.declarations(measuring),
         layout=writer.layout(),
         slots=_slots(program, grid, frame),
         bounds=f"{config.most_threads}, {2 if crowded and held_bytes * config.packs <= 128 else 1}",
