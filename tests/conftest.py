@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cukern import _dispatch, _layout
 from cukern._arrays.numpy import NUMPY
 from cukern._runtime import install
 from tests.support import devices
+
+pytest.register_assert_rewrite("tests.support.accuracy")
 
 ON_GPU = os.environ.get("CUKERN_SIMULATE") != "1" and install.obstacle() is None
 if not ON_GPU:
@@ -33,6 +36,7 @@ def pytest_report_header():
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "no_gpu: is for machines without a GPU")
+    config.addinivalue_line("markers", "strategies: a compact set that reaches every kernel path")
 
 
 def pytest_runtest_setup(item):
@@ -48,3 +52,42 @@ def device():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def runtime():
+    """What launches the kernels. Calls are planned afresh, so that a patch to planning holds."""
+    _dispatch._bind.cache_clear()
+    yield _dispatch.device_at(0 if ON_GPU else None)
+    _dispatch._bind.cache_clear()
+
+
+@pytest.fixture
+def launches(runtime, monkeypatch):
+    """A list that gains each `Launch` as it is made."""
+    made, launcher = [], runtime.launcher
+
+    def recording_launcher(launch):
+        run = launcher(launch)
+
+        def record_and_run(*arguments):
+            made.append(launch)
+            run(*arguments)
+
+        return record_and_run
+
+    monkeypatch.setattr(runtime, "launcher", recording_launcher)
+    return made
+
+
+@pytest.fixture
+def without_clusters(runtime, monkeypatch):
+    """Plans as for an sm_75 GPU."""
+    target = runtime.target._replace(cluster_blocks=1, shared_bytes=64 << 10)
+    monkeypatch.setattr(runtime, "target", target)
+
+
+@pytest.fixture
+def wide_indices(runtime, monkeypatch):
+    """Plans as for arrays too large for 32-bit indices."""
+    monkeypatch.setattr(_layout, "_NARROW_LIMIT", 0)

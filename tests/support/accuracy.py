@@ -30,3 +30,12 @@ def assert_within_ulps(actual, exact, ulps, scale=None, slack=0.0):
                 f"{np.count_nonzero(~good)} of {good.size} are beyond {ulps} ulp; at {worst}, "
                 f"{wide[worst]!r} is {excess[worst]:.3g} ulp from {exact[worst]!r}"
             )
+
+
+def assert_identical(actual, expected):
+    """The two have one dtype and shape, and the same bits."""
+    expected = np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.tobytes() != expected.tobytes():
+        np.testing.assert_array_equal(actual, expected)
+        raise AssertionError("the values are equal, but differ in the sign of a zero or in a NaN")

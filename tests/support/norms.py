@@ -1,0 +1,46 @@
+"""The norms in long double, and the accuracy that cukern promises for them."""
+
+import numpy as np
+
+from tests.support.accuracy import assert_within_ulps
+
+
+def _wide(array):
+    return np.asarray(array).astype(np.float64).astype(np.longdouble)
+
+
+def exact_norm(name, x, weight=None, bias=None, *, axis=-1, eps=None, weight_offset=0.0):
+    """The norm that the function `name` takes, and the largest term in each row of it."""
+    centred = "layer" in name
+    x = x if x.dtype == np.longdouble else _wide(x)
+    axes = np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
+    along = [extent if i in axes else 1 for i, extent in enumerate(x.shape)]
+    eps = (1e-5 if centred else 1e-6) if eps is None else eps
+
+    def mean(terms):
+        return terms.sum(axes, keepdims=True) / np.prod(along)
+
+    with np.errstate(all="ignore"):
+        if centred:
+            x = x - mean(x)
+            x = x - mean(x)  # Removes the rounding error of a mean that dwarfs the spread.
+        scaled = x / np.sqrt(mean(x * x) + eps)
+        if weight is not None:
+            scaled = scaled * (_wide(weight).reshape(along) + weight_offset)
+        shift = 0 if bias is None else _wide(bias).reshape(along)
+        terms = np.fmax(np.abs(scaled), np.abs(shift))
+        return scaled + shift, terms.max(axes, keepdims=True, initial=0)
+
+
+def assert_is_norm(actual, name, x, *parameters, **options):
+    exact, scale = exact_norm(name, x, *parameters, **options)
+    assert_within_ulps(actual, exact, 1 if actual.itemsize == 2 else 8, scale)
+
+
+def gathered_sum(tables, indices):
+    """The sum of the tables' rows, which is NaN where an id is outside its table."""
+    total = 0
+    for table, ids in zip(tables, indices):
+        rows = np.concatenate([_wide(table), np.full((1, table.shape[1]), np.nan)])
+        total = total + rows[np.where((ids >= 0) & (ids < len(table)), ids.astype(np.int64), -1)]
+    return total
