@@ -90,7 +90,10 @@ class Writer:
             elif isinstance(part, Apply):
                 names[part] = f"t{number}"
                 args = ", ".join(names[arg] for arg in part.args)
-                statements.append(f"const auto t{number} = {part.function}({args});")
+                computed = f"{part.function}({args})"
+                if part in self.program.rounded and part is not value:
+                    computed = f"rounded<{part.dtype.cuda}>({computed})"
+                statements.append(f"const auto t{number} = {computed};")
             else:
                 names[part] = self._uniform(part)
         self.lines += [

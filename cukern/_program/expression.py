@@ -89,13 +89,24 @@ def convert(value: Value, dtype: DType) -> Value:
     return Apply(dtype, "common/convert.cuh", f"convert<{dtype.cuda}>", args=(value,))
 
 
+def rounded(value: Value) -> Value:
+    """`value` as it would be after a store."""
+    if value.dtype.compute is value.dtype:
+        return value
+    return Apply(value.dtype, "common/convert.cuh", f"rounded<{value.dtype.cuda}>", args=(value,))
+
+
+def is_weak(value: Value) -> bool:
+    return isinstance(value, Scalar) and value.weak
+
+
 def count(truth: Value) -> Statistic:
     """How often a bool holds in a row."""
     return Statistic(_dtypes.INT64, "ops/statistics.cuh", "Count", 8, passes=1, args=(truth,))
 
 
 def result_type(*values: Value) -> DType:
-    weak = [value for value in values if isinstance(value, Scalar) and value.weak]
+    weak = [value for value in values if is_weak(value)]
     strong = [value for value in values if value not in weak]
     return _dtypes.promote(tuple(v.dtype for v in strong), tuple(v.dtype for v in weak))
 

@@ -1,6 +1,6 @@
 """A program: the results of an operation for one combination of dtypes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -17,13 +17,19 @@ from cukern._program.expression import (
     walk,
 )
 
+Kinds = tuple[DType | ScalarSpec | None, ...]  # What a program may know of its operands.
+
 
 class Program:
     """`results`, and what planning needs to know of them. Programs are cached and never change."""
 
-    def __init__(self, name: str, results: Sequence[Value], operand_count: int) -> None:
+    def __init__(
+        self, name: str, results: Sequence[Value], operand_count: int, rounded: Iterable[Value] = ()
+    ) -> None:
+        """The values in `rounded` are rounded to their dtypes before any use, as results are."""
         self.name = name
         self.results = tuple(results)
+        self.rounded = {*results, *rounded}
         self.values = values = walk(results)
         self.statistics = [v for v in values if isinstance(v, Statistic)]
         self.tables = sorted({v.slot for v in values if isinstance(v, TableRow | TableLength)})
@@ -42,30 +48,33 @@ class Program:
         )
 
     def held_dtype(self, value: Value) -> DType:
-        """How `value` is kept in registers: as stored, if it is an input or a result."""
-        stored = isinstance(value, Input) or value in self.results
+        """How `value` is kept in registers: as stored, if it is an input or is rounded."""
+        stored = isinstance(value, Input) or value in self.rounded
         return value.dtype if stored else value.dtype.compute
 
 
 def program_of(call: Call, express: Callable[..., Any] | None = None) -> Program:
     """The program that `express`, by default the operation's own, gives for `call`."""
-    kinds = tuple([s.dtype if isinstance(s, ArraySpec) else s for s in call.operands])
-    return _trace(call.operation, express or call.operation.express, kinds, call.options)
+    return _trace(call.operation, express or call.operation.express, kinds_of(call), call.options)
+
+
+def kinds_of(call: Call) -> Kinds:
+    return tuple([spec.dtype if isinstance(spec, ArraySpec) else spec for spec in call.operands])
 
 
 @lru_cache(maxsize=1024)
 def _trace(
     operation: Operation,
     express: Callable[..., Any],
-    kinds: tuple[DType | ScalarSpec | None, ...],
+    kinds: Kinds,
     options: Options,
 ) -> Program:
-    operands = [
-        operand_value(kind, slot, name)
-        for slot, (kind, name) in enumerate(zip(kinds, operation.operands))
-    ]
-    results = express(*operands, *options)
+    results = express(*operand_values(kinds, operation.operands), *options)
     return Program(operation.name, [results] if isinstance(results, Value) else results, len(kinds))
+
+
+def operand_values(kinds: Kinds, names: Sequence[str]) -> list[Value | None]:
+    return [operand_value(kind, slot, name) for slot, (kind, name) in enumerate(zip(kinds, names))]
 
 
 def operand_value(kind: DType | ScalarSpec | None, slot: int, name: str) -> Value | None:
