@@ -1,0 +1,1 @@
+"""cukern beside its peers: `python -m benchmarks --help`."""
