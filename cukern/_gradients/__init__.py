@@ -1,0 +1,1 @@
+"""The backward pass of each family of operations, on PyTorch tensors."""
