@@ -455,8 +455,8 @@ def trained(case: Case, *, with_forward: bool) -> Case:
         return None if with_forward else _bytes([*inputs, *results]) - shared
 
     detail = f"{case.detail} {'forward+backward' if with_forward else 'backward'}".strip()
-    case = replace(case, detail=detail, make=make, bind=bind, traffic=traffic)
-    return case.lacking(*_NOT_EAGER_TORCH)
+    changed = replace(case, detail=detail, make=make, bind=bind, traffic=traffic)
+    return changed.lacking(*_NOT_EAGER_TORCH)
 
 
 def replayed(case: Case, links: int) -> Case:
@@ -479,5 +479,5 @@ def replayed(case: Case, links: int) -> Case:
         return lambda: graph.replay() or results
 
     detail = f"{case.detail} chain of {links}".strip()
-    case = replace(case, detail=detail, bind=bind, traffic=lambda inputs, results: None)
-    return case.lacking(*_NOT_EAGER_TORCH, "liger")
+    changed = replace(case, detail=detail, bind=bind, traffic=lambda inputs, results: None)
+    return changed.lacking(*_NOT_EAGER_TORCH, "liger")
