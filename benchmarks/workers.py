@@ -4,6 +4,7 @@ They first compile a suite's cases side by side. Each case is then timed, while 
 sleep, in the one that compiled it. A process that hangs, dies or spoils its context is replaced.
 """
 
+import gc
 import os
 import platform
 import warnings
@@ -25,6 +26,7 @@ from benchmarks.results import Record
 from benchmarks.suites import Settings
 
 _PATIENCE_SECONDS = 90
+_GARBAGE_BYTES = 2**26
 _PACKAGES = ("torch", "triton", "cupy-cuda12x", "cupy-cuda13x", "jax", "liger-kernel")
 
 
@@ -72,6 +74,8 @@ def _serve(pipe: Connection, settings: Settings) -> None:
             method, arguments = pipe.recv()
             try:
                 answer = getattr(bench, method)(*arguments)
+                if torch.cuda.memory_allocated() > _GARBAGE_BYTES:
+                    gc.collect()  # Compilers leave arrays in reference cycles.
                 measure.release_memory()
                 pipe.send((True, answer))
             except Exception as error:
