@@ -42,12 +42,9 @@ def function_of(device):
 
 def attributes_of(config):
     """The bindings list only attributes that they stored, so this follows the pointer itself."""
-    model = driver.CUlaunchConfig()
-    model.attrs = [driver.CUlaunchAttribute()] * 2
-    first, second = (attribute.getPtr() for attribute in model.attrs)
-    words = ctypes.POINTER(ctypes.c_void_p)
-    field = ctypes.cast(model.getPtr(), words)[:7].index(first)
-    start, size = ctypes.cast(config.getPtr(), words)[field], second - first
+    start = ctypes.c_void_p.from_address(config.hStream.getPtr() + 8).value
+    model = driver.CUlaunchAttribute()
+    size = model.value.getPtr() - model.getPtr() + len(model.value.pad)
     return [driver.CUlaunchAttribute(_ptr=start + i * size) for i in range(config.numAttrs)]
 
 
