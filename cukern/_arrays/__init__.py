@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cukern import _dtypes
-from cukern._arrays.library import Detour, Signature
-from cukern._layout import MOST_AXES, Ints
+from cukern._arrays.library import Detour, Library, Signature
+from cukern._layout import MOST_AXES, Ints, dense_strides
 from cukern._plan import ArraySpec, ScalarSpec, Spec
 
 # Gives an operand's signature, and the value of its slot.
@@ -60,6 +60,17 @@ class _Describers(dict[type, Describe | None]):
 DESCRIBERS = _Describers(dict.fromkeys([*_PYTHON_SCALARS, type(None)]))
 
 
+def describe(operand: Any) -> tuple[Any, Any]:
+    """An operand's signature, and the value of its slot."""
+    describer = DESCRIBERS[type(operand)]
+    return (type(operand), operand) if describer is None else describer(operand)
+
+
+def library_of(array: Any) -> Library:
+    """The library of an array that kernels use in place."""
+    return Signature(*describe(array)[0]).library
+
+
 def spec_of(signature: Any, name: str) -> Spec:
     """What a plan may know of the operand `name`, which has this signature."""
     if signature is type(None):
@@ -71,9 +82,7 @@ def spec_of(signature: Any, name: str) -> Spec:
         return ScalarSpec(_dtypes.parse(signature, f"the dtype of {name}", real), weak=False)
 
     library, _, native_dtype, shape, strides, misalignment = Signature(*signature)
-    dtype = _dtypes.parse(native_dtype, f"the dtype of {name}", _dtypes.NUMBERS)
-    if len(shape) > MOST_AXES:
-        raise ValueError(f"{name} has {len(shape)} axes; expected at most {MOST_AXES}")
+    dtype = _array_dtype(native_dtype, shape, name)
     unit = dtype.itemsize if library.strides_count_bytes else 1
     if not is_element_aligned(dtype.itemsize, misalignment, shape, strides, unit):
         raise ValueError(
@@ -81,6 +90,17 @@ def spec_of(signature: Any, name: str) -> Spec:
             "which a GPU cannot read; pass a copy"
         )
     return ArraySpec(dtype, tuple(shape), tuple([step // unit for step in strides]), misalignment)
+
+
+def dense_spec(native_dtype: Any, shape: Ints, name: str) -> ArraySpec:
+    """The operand `name`, where it has no memory yet but will be aligned and in C order."""
+    return ArraySpec(_array_dtype(native_dtype, shape, name), shape, dense_strides(shape))
+
+
+def _array_dtype(native_dtype: Any, shape: Ints, name: str) -> _dtypes.DType:
+    if len(shape) > MOST_AXES:
+        raise ValueError(f"{name} has {len(shape)} axes; expected at most {MOST_AXES}")
+    return _dtypes.parse(native_dtype, f"the dtype of {name}", _dtypes.NUMBERS)
 
 
 def is_element_aligned(itemsize: int, address: int, shape: Ints, strides: Ints, unit: int) -> bool:

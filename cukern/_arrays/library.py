@@ -3,7 +3,7 @@
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,3 +67,7 @@ class Library(ABC):
 
     def prepare_to_write(self, array: Array, name: str) -> None:  # noqa: B027
         """Raises if `array` is read-only, and otherwise tells the library that it will change."""
+
+    def temporaries(self) -> AbstractContextManager[Any]:
+        """Arrays allocated within it may be dropped at once, even while a graph is captured."""
+        return nullcontext()
