@@ -79,6 +79,9 @@ def _cases(height: int, width: int) -> Iterator[_Case]:
     swiglu = a * b / (1 + np.exp(-b))
     yield _Case("swiglu", lambda x, gate: ck.swiglu(x, gate=gate), (x, y), swiglu, rows)
 
+    fused = ck.fuse(lambda x, gate: ck.rms_norm(x) * ck.sigmoid(gate))
+    yield _Case("fuse: a gated norm", fused, (x, y), _rms_norm(a) / (1 + np.exp(-b)), rows)
+
     margins = ((0, 0), (200, 200))
     padded = np.pad(x[rows], margins, "reflect")
     yield _Case("pad", lambda x: ck.pad(x, margins, "reflect"), (x,), padded, rows)

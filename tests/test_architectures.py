@@ -136,6 +136,37 @@ def test_select(assert_builds):
     assert_builds("MarkingTile", "cukern_scan", "cukern_expand")
 
 
+def test_fusion_and_quantisation(assert_builds):
+    @ck.fuse
+    def block(x, residual, weight, scale):
+        total = x + residual
+        modulated = ck.rms_norm(total, weight) * (1 + scale)
+        return *ck.quantize_rows(modulated, ml_dtypes.float8_e4m3fn), total
+
+    block(bf16(2, 4096), bf16(2, 4096), bf16(4096), 0.5)
+    ck.quantize_rows(f16(9, 256), np.int8)
+
+    assert_builds("Route::kPerRow", "Scope::kWarp", "Scope::kBlock")
+
+
+def test_backward(assert_builds):
+    torch = pytest.importorskip("torch")
+
+    def leaf(dtype, *shape):
+        return torch.zeros(shape, dtype=dtype, requires_grad=True)
+
+    half, brain = torch.float16, torch.bfloat16
+    for result in (
+        ck.layer_norm(leaf(half, 9, 256), leaf(half, 256), leaf(half, 256)),
+        ck.rms_norm(leaf(brain, 2, 8192), leaf(brain, 8192)),
+        ck.geglu(leaf(half, 4096), gate=leaf(half, 4096)),
+    ):
+        result.backward(torch.ones_like(result))
+
+    names = ("layer_norm_backward", "rms_norm_backward", "norm_backward_sum", "geglu_backward")
+    assert_builds(*[f"cukern_{name}" for name in names])
+
+
 @pytest.mark.usefixtures("wide_indices")
 def test_64_bit_indices(assert_builds):
     x = f32(9, 400)[:, 4:]
