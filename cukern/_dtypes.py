@@ -65,10 +65,13 @@ def name_of(dtype: Any) -> str:
 
 def parse(dtype: Any, argument: str, allowed: tuple[DType, ...]) -> DType:
     """The `DType` that a user's `dtype` names, which must be among `allowed`."""
-    found = BY_NAME.get(name_of(dtype))
-    if found not in allowed:
-        raise TypeError(f"{argument} is {name_of(dtype)}; expected {spell(allowed)}")
-    assert found is not None
+    try:
+        name = name_of(dtype)
+    except TypeError:
+        name = repr(dtype)
+    found = BY_NAME.get(name)
+    if found is None or found not in allowed:
+        raise TypeError(f"{argument} is {name}; expected {spell(allowed)}")
     return found
 
 

@@ -1,6 +1,10 @@
 """Padding, as `numpy.pad` does it."""
 
 import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -28,13 +32,23 @@ def widths_of(pad_width: Any, rank: int) -> list[tuple[int, int]]:
                 integer(axis, "a key of pad_width"), rank
             )
             pad_width[axis] = widths_of(width, 1)[0]
-    array = np.asarray(pad_width)
+    with _blaming("pad_width", pad_width, "a number, a pair, or a pair for each axis"):
+        array = np.asarray(pad_width)
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"pad_width must be of integral type, but is {pad_width!r}")
     widths = [(before, after) for before, after in _pairs(array, rank, "pad_width").tolist()]
     if any([before < 0 or after < 0 for before, after in widths]):
         raise ValueError(f"pad_width can't contain negative values, but is {pad_width!r}")
     return widths
+
+
+@contextmanager
+def _blaming(name: str, value: Any, expected: str) -> Iterator[None]:
+    """Names the argument in the errors of NumPy's conversions."""
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError) as error:
+        raise type(error)(f"{name} is {value!r}; expected {expected} ({error})") from None
 
 
 def _pairs(values: np.ndarray[Any, Any], rank: int, name: str) -> np.ndarray[Any, Any]:
@@ -53,15 +67,17 @@ def _pairs(values: np.ndarray[Any, Any], rank: int, name: str) -> np.ndarray[Any
 
 def _constants(constant_values: Any, array: ArraySpec) -> list[bytes]:
     """For each axis, the bytes of the values before and after it."""
-    values = np.array(constant_values)
+    with _blaming("constant_values", constant_values, "a number, a pair, or a pair for each axis"):
+        values = np.array(constant_values)
     if values.dtype.kind in "SU" or constant_values is None:
         raise TypeError(f"constant_values is {constant_values!r}; expected numbers")
     pairs = _pairs(values, len(array.shape), "constant_values")
     # NumPy assigns one or two values as NumPy scalars, and more as Python's, which must fit.
     few = values.ndim < 3 and values.size <= 2 and values.shape != (2, 1)
     cast = np.empty(pairs.shape, array.dtype.numpy)
-    for axis, pair in enumerate(pairs if few else pairs.tolist()):
-        cast[axis, :1], cast[axis, 1:] = pair
+    with _blaming("constant_values", constant_values, f"values that {array.dtype} can hold"):
+        for axis, pair in enumerate(pairs if few else pairs.tolist()):
+            cast[axis, :1], cast[axis, 1:] = pair
     return [pair.tobytes() for pair in cast]
 
 
@@ -69,6 +85,9 @@ def _plan(call: Call) -> Plan:
     array = array_operand(call, 0)
     pad_width, mode, constant_values = pad_arguments(call.options[0])
     widths = widths_of(pad_width, len(array.shape))
+    shape = tuple([length + sum(pair) for length, pair in zip(array.shape, widths)])
+    if prod(filter(None, shape)) * array.dtype.itemsize > sys.maxsize:
+        raise ValueError(f"pad_width is {pad_width!r}, and no array can have the shape {shape}")
     if mode == "constant":
         return plan_pad(call, array, mode, widths, _constants(constant_values, array))
 
@@ -114,5 +133,11 @@ def pad(
     """
     if mode not in MODES:
         raise ValueError(f"mode {mode!r} is not supported; expected one of {', '.join(MODES)}")
-    # A pickle is a quick, hashable copy that tells 1 from 1.0 and 0.0 from -0.0.
-    return call(_PAD, (array,), out, (pickle.dumps((pad_width, mode, constant_values)),))
+    try:  # A pickle is a quick, hashable copy that tells 1 from 1.0 and 0.0 from -0.0.
+        frozen = pickle.dumps((pad_width, mode, constant_values))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        raise TypeError(
+            f"pad_width is {pad_width!r} and constant_values is {constant_values!r}; "
+            "expected numbers, or sequences of them"
+        ) from None
+    return call(_PAD, (array,), out, (frozen,))

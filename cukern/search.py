@@ -16,6 +16,8 @@ from cukern._skeletons.operands import array_operand, broadcast
 from cukern._skeletons.row import plan_rows
 from cukern._skeletons.select import Form, plan_select
 
+_SIZE_LIMIT = 2**54  # Beyond this, the bytes of a result could overflow a 64-bit index.
+
 
 def _truth(x: Value, *options: Any) -> Value:
     require(x, _dtypes.NUMBERS, "numbers", "x")
@@ -51,8 +53,8 @@ def _options(size: Any, fill_value: Any, dtype: Any, return_count: Any) -> Optio
     fill = fill_value if type(fill_value) is int else integer(fill_value, "fill_value")
     if fill != -1 and not dtype.bounds[0] <= fill <= dtype.bounds[1]:
         raise OverflowError(f"fill_value is {fill}, which does not fit {dtype}")
-    if size is not None and (size := integer(size, "size")) < 0:
-        raise ValueError(f"size is {size}; expected 0 or more")
+    if size is not None and not 0 <= (size := integer(size, "size")) < _SIZE_LIMIT:
+        raise ValueError(f"size is {size}; expected 0 or more, and few enough to fit in memory")
     return dtype, size, fill, bool(return_count)
 
 

@@ -39,6 +39,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "strategies: a compact set that reaches every kernel path")
 
 
+def pytest_sessionstart(session):
+    # Under compute-sanitizer, poison would count as a write and hide uninitialised reads.
+    sanitized = session.config.pluginmanager.has_plugin("tests.support.unpooled")
+    if ON_GPU and not sanitized:
+        devices.poison_cupy_allocations()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("no_gpu" if ON_GPU else "gpu"):
         pytest.skip("is for machines without a GPU" if ON_GPU else "needs a GPU")

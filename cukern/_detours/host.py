@@ -24,8 +24,8 @@ def forward(
     names = argument_names(operation, len(outs))
     inputs = [_as_numpy(operand, name) for operand, name in zip(operands, names)]
     first = next((operand for operand in (*operands, *outs) if not _is_scalar(operand)), None)
-    if first is None:  # Scalars alone.
-        inputs[0] = np.asarray(inputs[0])
+    if first is None:
+        _make_one_an_array(inputs, names)
     targets = []
     for out, name in zip(outs, names[len(operands) :]):
         if _is_tensor(out):
@@ -46,6 +46,14 @@ def forward(
     elif _is_tensor(first):
         results = [_torch().from_numpy(result) for result in results]
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _make_one_an_array(scalars: list[Any], names: Sequence[str]) -> None:
+    """A kernel needs an array. A NumPy scalar among the data can be one and promote as before."""
+    slot = int(names[1:2] in (("b",), ("gate",)) and isinstance(scalars[1], np.generic))
+    if scalars[slot] is None:
+        raise TypeError(f"{names[slot]} is None; expected an array")
+    scalars[slot] = np.asarray(scalars[slot])
 
 
 def _run(

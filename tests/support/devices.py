@@ -24,6 +24,21 @@ def guarded_bytes(size):
     return memory[-mmap.PAGESIZE - size : -mmap.PAGESIZE]
 
 
+def poison_cupy_allocations():
+    """Otherwise the pool could hand a kernel the right answer, left by an earlier call."""
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+
+    def allocate(size):
+        pointer = pool.malloc(size)
+        if size:
+            pointer.memset_async(POISON, size)
+        return pointer
+
+    cupy.cuda.set_allocator(allocate)
+
+
 def _image(array):
     """The array in guarded memory with its strides and misalignment, and its offset there."""
     low, high = span(array.shape, array.strides)
