@@ -1,7 +1,7 @@
 """Embedding look-ups fused with the norm that follows them."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from math import gcd
 from typing import Any
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from cukern import _dtypes
 from cukern._dispatch import call
+from cukern._fusion.graph import Graph, Role
+from cukern._fusion.recording import find_callback
+from cukern._fusion.tracer import refuse_function
 from cukern._layout import PACK_BYTES
 from cukern._normalise import express_norm, parameter_views
 from cukern._plan import Array, ArraySpec, Call, Operation, Plan, Verified
@@ -19,8 +22,10 @@ from cukern._program.expression import (
     Value,
     apply,
     as_floats,
+    convert,
     count,
     require,
+    walk,
 )
 from cukern._program.program import program_of
 from cukern._skeletons.operands import array_operand, broadcast
@@ -30,14 +35,34 @@ MOST_TABLES = 16
 _PARAMETERS = ("weight", "bias", "eps", "weight_offset")
 
 
-def _express(centred: bool, n: int, *operands: Any) -> Value:
-    *parameters, _waits, dtype = operands[2 * n :]
+def _express(centred: bool, n: int, combine: Graph | None, *operands: Any) -> Value:
+    weight, bias, eps, weight_offset, *constants, _waits, dtype = operands[2 * n :]
     rows = {}
     for table, ids in zip(operands[:n], operands[n:]):
         require(ids, _dtypes.INTEGERS, "integers", ids.name)
         rows[table.name] = TableRow(table.dtype, table.slot, ids)
-    total = reduce(partial(apply, "arithmetic", "add"), as_floats(**rows))
-    return express_norm(centred, total, *parameters, dtype=dtype or total.dtype)
+    if combine:
+        total = _combined(combine, rows, constants)
+    else:
+        terms = as_floats(**rows)
+        if dtype is _dtypes.FLOAT64:
+            terms = tuple([convert(term, dtype) for term in terms])
+        total = reduce(partial(apply, "arithmetic", "add"), terms)
+    return express_norm(
+        centred, total, weight, bias, eps, weight_offset, dtype=dtype or total.dtype
+    )
+
+
+def _combined(combine: Graph, rows: dict[str, TableRow], constants: Sequence[Value]) -> Value:
+    for step in combine.steps:
+        if step.role is not Role.ELEMENTWISE:
+            raise ValueError(f"combine uses {step.operation.name}; expected elementwise work alone")
+    total = combine.express([*rows.values(), *constants])[combine.results[0]]
+    used = walk([total])
+    for name, row in rows.items():
+        if row not in used:  # Its ids would go unchecked.
+            raise ValueError(f"combine does not use the row of {name}; leave that table out")
+    return as_floats(combine=total)[0]
 
 
 @cache
@@ -118,13 +143,26 @@ def _explain(
     return IndexError("an id was outside its table, and has since been overwritten")
 
 
-@cache
-def _operation(centred: bool, n: int) -> Operation:
+@lru_cache(maxsize=1024)
+def _operation(centred: bool, n: int, combine: Graph | None) -> Operation:
     name = "embedding_layer_norm" if centred else "embedding_rms_norm"
     arrays = [f"{kind}[{index}]" for kind in ("tables", "indices") for index in range(n)]
-    return Operation(
-        name, (*arrays, *_PARAMETERS), partial(_plan, n), partial(_express, centred, n)
-    )
+    operands = (*arrays, *_PARAMETERS)
+    if combine:  # Under another name, because the gradient of a sum would be wrong for it.
+        name, operands = f"{name}_with_combine", operands + combine.operands[n:]
+    return Operation(name, operands, partial(_plan, n), partial(_express, centred, n, combine))
+
+
+def _trace(combine: Callable[..., Any], tables: tuple[Any, ...]) -> tuple[Graph, tuple[Any, ...]]:
+    """What `combine` does with a row of each table, and its constants."""
+    if not callable(combine):
+        raise TypeError(f"combine has type {type(combine).__name__}; expected a callable")
+    recording, operands = find_callback(combine, tables)
+    if recording is None:
+        refuse_function("an embedding")
+    if recording.arrange or len(recording.graph.results) != 1:
+        raise ValueError("combine must return one array, by elementwise work on the rows")
+    return recording.graph, operands[len(tables) :]
 
 
 def _embed(
@@ -132,6 +170,7 @@ def _embed(
     tables: Any,
     indices: Any,
     parameters: tuple[Any, ...],
+    combine: Callable[..., Any] | None,
     mode: str,
     dtype: Any,
     out: Array | None,
@@ -149,7 +188,11 @@ def _embed(
         raise ValueError(f"mode is {mode!r}; expected 'raise' or 'fill'")
     dtype = None if dtype is None else _dtypes.parse(dtype, "dtype", _dtypes.FLOATS)
     operands = (*tables, *indices, *parameters)
-    return call(_operation(centred, n), operands, out, (mode == "raise", dtype))
+    graph = None
+    if combine is not None:
+        graph, constants = _trace(combine, tuple(tables))
+        operands += constants
+    return call(_operation(centred, n, graph), operands, out, (mode == "raise", dtype))
 
 
 def embedding_layer_norm(
@@ -161,6 +204,7 @@ def embedding_layer_norm(
     *,
     eps: float = 1e-5,
     weight_offset: float = 0.0,
+    combine: Callable[..., Any] | None = None,
     mode: str = "raise",
     dtype: Any = None,
     out: Array | None = None,
@@ -175,6 +219,8 @@ def embedding_layer_norm(
         Integer ids for each table. They broadcast together.
     weight, bias, eps, weight_offset
         As for `layer_norm`.
+    combine : callable, optional
+        Replaces the sum. It takes a row of each table, and is traced as in `fuse`.
     mode : {"raise", "fill"}
         An id outside its table is never read, and its row of the result is NaN. "raise" also
         raises IndexError, for which it must wait for the GPU.
@@ -190,12 +236,15 @@ def embedding_layer_norm(
 
     Examples
     --------
-    >>> tokens, positions = np.array([[0.0, 2.0], [5.0, -3.0]]), np.array([[-2.0, 0.0], [-1.0, -1.0]])
+    >>> tokens = np.array([[0.0, 2.0], [5.0, -3.0]])
+    >>> positions = np.array([[-2.0, 0.0], [-1.0, -1.0]])
     >>> ck.embedding_layer_norm([tokens, positions], [np.array([0, 1]), np.arange(2)], eps=0)
     array([[-1.,  1.],
            [ 1., -1.]])
     """
-    return _embed(True, tables, indices, (weight, bias, eps, weight_offset), mode, dtype, out)
+    return _embed(
+        True, tables, indices, (weight, bias, eps, weight_offset), combine, mode, dtype, out
+    )
 
 
 def embedding_rms_norm(
@@ -207,6 +256,7 @@ def embedding_rms_norm(
     *,
     eps: float = 1e-6,
     weight_offset: float = 0.0,
+    combine: Callable[..., Any] | None = None,
     mode: str = "raise",
     dtype: Any = None,
     out: Array | None = None,
@@ -221,6 +271,8 @@ def embedding_rms_norm(
         Integer ids for each table. They broadcast together.
     weight, bias, eps, weight_offset
         As for `rms_norm`.
+    combine : callable, optional
+        Replaces the sum. It takes a row of each table, and is traced as in `fuse`.
     mode : {"raise", "fill"}
         An id outside its table is never read, and its row of the result is NaN. "raise" also
         raises IndexError, for which it must wait for the GPU.
@@ -236,9 +288,12 @@ def embedding_rms_norm(
 
     Examples
     --------
-    >>> tokens, positions = np.array([[0.0, 2.0], [5.0, -3.0]]), np.array([[-2.0, 0.0], [-1.0, -1.0]])
+    >>> tokens = np.array([[0.0, 2.0], [5.0, -3.0]])
+    >>> positions = np.array([[-2.0, 0.0], [-1.0, -1.0]])
     >>> ck.embedding_rms_norm([tokens, positions], [np.array([0, 1]), np.arange(2)], eps=0)
     array([[-1.,  1.],
            [ 1., -1.]])
     """
-    return _embed(False, tables, indices, (weight, bias, eps, weight_offset), mode, dtype, out)
+    return _embed(
+        False, tables, indices, (weight, bias, eps, weight_offset), combine, mode, dtype, out
+    )

@@ -9,6 +9,7 @@ from cukern._dispatch import call
 from cukern._fusion.graph import Graph, Node, Role, Step, shapes_of
 from cukern._layout import Ints
 from cukern._plan import ArraySpec, Call, Counted, Launch, Operation, Plan
+from cukern._program.expression import Input, walk
 from cukern._program.program import Kinds, Program, kinds_of, operand_values
 from cukern._skeletons.map import plan_map
 from cukern._skeletons.operands import array_operand
@@ -17,6 +18,7 @@ from cukern._skeletons.select import Form, plan_select
 from cukern.search import plan_count
 
 _NAME = "fused"  # It enters the source, and so is never the user's.
+_MOST_EARLY_BYTES = 32 << 10  # A longer row alone takes half of its threads' registers.
 ARRANGEMENTS = {"nonzero": "axes", "argwhere": "points", "flatnonzero": "flat"}
 
 
@@ -87,12 +89,30 @@ def _plan_part(
     program = _program(graph, kinds, results)
     if program.statistics:
         views = {slot: array_operand(call, slot) for slot in program.arrays}
+        if early := _early_slots(program, views, shape):
+            program = _program(graph, kinds, results, early=early)
         return plan_rows(call, program, shape, (len(shape) - 1,), views, frame)
 
     # To a map, the slots before its results are operands that it does not read.
     skipped = frame.before_scratch + frame.before_results
     plan = plan_map(call, _program(graph, kinds, results, skipped) if skipped else program)
     return plan._replace(launches=tuple([_padded(launch, frame) for launch in plan.launches]))
+
+
+def _early_slots(program: Program, views: Mapping[int, ArraySpec], shape: Ints) -> Ints:
+    """An array, such as a gate, to load with the row though it is used after the first statistic.
+
+    A thread then waits for memory once. Smaller arrays are in the cache, and registers have room
+    for one at most, beside a row that is held as narrow as it is stored.
+    """
+    row = program.statistics[0].args[0]
+    itemsize = row.dtype.itemsize
+    if program.held_dtype(row) is not row.dtype or shape[-1] * itemsize > _MOST_EARLY_BYTES:
+        return ()
+    loaded = [value.slot for value in walk([row]) if isinstance(value, Input)]
+    late = [(slot, view) for slot, view in views.items() if slot not in loaded]
+    whole = [(slot, view) for slot, view in late if view.shape == shape and len(shape) > 1]
+    return tuple([slot for slot, view in whole if view.dtype.itemsize <= itemsize][:1])
 
 
 def _frame(before: Sequence[Plan], after: Sequence[Plan]) -> Frame:
@@ -110,7 +130,10 @@ def _padded(launch: Launch, frame: Frame) -> Launch:
 
 
 @lru_cache(maxsize=1024)
-def _program(graph: Graph, kinds: Kinds, results: tuple[Node, ...], skipped: int = 0) -> Program:
+def _program(
+    graph: Graph, kinds: Kinds, results: tuple[Node, ...], skipped: int = 0, early: Ints = ()
+) -> Program:
     values = graph.express(operand_values(kinds, graph.operands))
     rounded = [values[node] for node in graph.rounded]
-    return Program(_NAME, [values[node] for node in results], len(kinds) + skipped, rounded)
+    inputs = [values[~slot] for slot in early]
+    return Program(_NAME, [values[node] for node in results], len(kinds) + skipped, rounded, inputs)

@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from cukern._fusion.graph import Graph
-from cukern._fusion.guards import ABSENT, Guard, guards_of
+from cukern._fusion.guards import ABSENT, ORIGINALS, Guard, guards_of, is_constant
 from cukern._fusion.planning import describe_call, operation_of
 from cukern._fusion.trace import Arrange, Derivation, Pin, Trace
 from cukern._fusion.tracer import Traced
@@ -136,6 +137,32 @@ class Recordings:
                 self._kept.clear()
             self._kept[kind] = self._kept[_pinned(kind, recording.pins, args)] = recording
         return recording
+
+
+_CALLBACKS = Recordings()
+
+
+def find_callback(
+    function: Callable[..., Any], args: Arguments
+) -> tuple[Recording | None, Arguments]:
+    """`Recordings.find` for a function that may be made anew for each call, as a lambda is.
+
+    One that holds anything but constants is not kept, because that would keep what it holds alive.
+    """
+    if type(function) is FunctionType:
+        function = ORIGINALS.get(function, function)
+    if type(function) is not FunctionType:
+        recordings = _CALLBACKS if is_constant(function) else Recordings()
+        return recordings.find(function, args, (), id(function))
+    held = function.__defaults__ or ()
+    if function.__kwdefaults__:
+        held += tuple(function.__kwdefaults__.values())
+    if function.__closure__:
+        held += tuple([cell.cell_contents for cell in function.__closure__])
+    if held and not all(map(is_constant, held)):
+        return Recordings().find(function, args)
+    tag = id(function.__code__), id(function.__globals__), held and identity(held)
+    return _CALLBACKS.find(function, args, (), tag)
 
 
 def _pinned(kind: Hashable, pins: tuple[Pin, ...], args: Arguments) -> Hashable:

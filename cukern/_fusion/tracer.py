@@ -1,4 +1,4 @@
-"""The stand-ins that a fused function is run on. They record into a `Trace` what is done to them."""
+"""The stand-ins that a fused function is run on. They tell a `Trace` what is done to them."""
 
 import math
 import operator
@@ -85,7 +85,7 @@ class TracedArray(Traced):
         return _clip(self, min, max)
 
     def _update(self, ufunc: np.ufunc, other: Any) -> "TracedArray":
-        """An operator such as `+=`, which keeps the dtype and is seen under all the array's names."""
+        """An operator such as `+=`. It keeps the dtype, and shows under all the array's names."""
         if self._node < 0:
             raise TypeError("a fused function cannot write to an argument; use x = x + y, not +=")
         result = ufunc(self, other)
@@ -111,14 +111,14 @@ class TracedArray(Traced):
 
     def __getitem__(self, *args: Any) -> NoReturn:
         raise TypeError(
-            "a fused function cannot index an array; pass a view as an argument, which is not copied"
+            "a fused function cannot index an array; pass a view, which is not copied, instead"
         )
 
     __setitem__ = __iter__ = __getitem__
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
-            f"an array in a fused function has no {name}; it has astype, clip, dtype, ndim and shape"
+            f"an array in a fused function has no {name}, only astype, clip, dtype, ndim and shape"
         )
 
     @classmethod

@@ -65,12 +65,14 @@ class Writer:
         program = self.program
         reread = {statistic.args[0] for statistic in program.statistics if statistic.passes > 1}
         unstored = dict(enumerate(program.results[: len(self._result_modes)]))
+        for value in program.early:
+            self._hold(value)
         for value in program.values:
             if isinstance(value, Statistic):
                 index = program.statistics.index(value)
                 self._measure(value, index, f", {scratch[index]}" if scratch else "")
                 self._store_held(unstored)
-            if value in reread or value in unstored.values():
+            if value not in self._held and (value in reread or value in unstored.values()):
                 self._hold(value)
         self._store_held(unstored)
 

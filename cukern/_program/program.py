@@ -24,9 +24,18 @@ class Program:
     """`results`, and what planning needs to know of them. Programs are cached and never change."""
 
     def __init__(
-        self, name: str, results: Sequence[Value], operand_count: int, rounded: Iterable[Value] = ()
+        self,
+        name: str,
+        results: Sequence[Value],
+        operand_count: int,
+        rounded: Iterable[Value] = (),
+        early: Sequence[Value] = (),
     ) -> None:
-        """The values in `rounded` are rounded to their dtypes before any use, as results are."""
+        """The values in `rounded` are rounded to their dtypes before any use, as results are.
+
+        The inputs in `early` are loaded first, however late they are used.
+        """
+        self.early = tuple(early)
         self.name = name
         self.results = tuple(results)
         self.rounded = {*results, *rounded}
