@@ -41,7 +41,7 @@ def overlaps(a: ArraySpec, b: ArraySpec, distance: int) -> bool:
 
 
 def overlaps_itself(spec: ArraySpec) -> bool:
-    """Two elements that coincide differ first along some axis, and one can be moved to its start."""
+    """Two elements that coincide differ first along some axis, where one can move to the start."""
     array = _phantom(spec, 0)
     for _ in range(array.ndim if array.size else 0):
         if _share(array[:1], array[1:]):

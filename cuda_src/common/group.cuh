@@ -16,9 +16,9 @@ struct Group {
     return kSpacing == 1 ? lane_index() / kMembers : lane_index() % kSpacing;
   }
 
-  // For a group that is a whole warp or block: a thread's place in it, and its size.
-  __device__ static int rank() { return kWholeBlock ? threadIdx.x : lane_index(); }
-  __device__ static int size() { return kWholeBlock ? blockDim.x : kWarpSize; }
+  // For a group within a warp, or one that is the whole block: a thread's place, and the size.
+  __device__ static int rank() { return kWholeBlock ? threadIdx.x : member(); }
+  __device__ static int size() { return kWholeBlock ? blockDim.x : kMembers; }
 
   // Gives every member the combination of all members' values, in an order that only the group's
   // shape decides. `T{}` must be the identity.
@@ -26,23 +26,25 @@ struct Group {
   __device__ static T reduce(T value, Combine combine) {
     value = warp_reduce<kMembers, kSpacing>(value, combine);
     if constexpr (kWholeBlock) {
+      constexpr int kReaders = smaller(kMembers, kMostWarps);
+      static_assert((kReaders & (kReaders - 1)) == 0);
       auto& partials = shared<Array<Array<T, kSeats>, kMostWarps>>();
       __syncthreads();  // An earlier reduction may still be reading them.
       if (member() == 0) partials[warp_index()][seat()] = value;
       __syncthreads();
       value = {};
 #pragma unroll
-      for (int first = 0; first < kMostWarps; first += kMembers) {
-        const int warp = first + member();
+      for (int first = 0; first < kMostWarps; first += kReaders) {
+        const int warp = first + member() % kReaders;
         if (warp < warp_count()) value = combine(value, partials[warp][seat()]);
       }
-      value = warp_reduce<kMembers, kSpacing>(value, combine);
+      value = warp_reduce<kReaders, kSpacing>(value, combine);
     }
     return value;
   }
 };
 
-using WholeWarp = Group<kWarpSize, 1, false>;
+using HalfWarp = Group<kWarpSize / 2, 1, false>;
 using WholeBlock = Group<kWarpSize, 1, true>;
 
 }  // namespace cukern

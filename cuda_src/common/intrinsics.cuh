@@ -81,15 +81,13 @@ __device__ void store_if(uint32 wanted, void* to, Chunk chunk) {
 }
 
 // Asks for the bytes at `pointer` to be brought into the L2 cache.
-__device__ inline void prefetch(const void* pointer) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+__device__ inline void prefetch_if(uint32 wanted, const void* pointer) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p prefetch.global.L2 [%1]; }" ::"r"(wanted),
+               "l"(pointer));
 }
 
-// Has `value` worked out here, once, instead of inside each branch that uses it.
-__device__ inline int settled(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
+// Has `word` worked out here, instead of later and in each branch that uses it.
+__device__ inline void settle(uint32& word) { asm volatile("" : "+r"(word)); }
 
 // Makes the compiler forget what it knows of `word`. An empty asm would not fool the assembler,
 // so this adds a zero that neither can foresee: every grid is one-dimensional.
@@ -99,16 +97,50 @@ __device__ inline void forget(uint32& word) {
 
 // ---- Clusters (sm_90 and later)
 
-__device__ inline void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;"); }
-__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;"); }
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-// The `shared<T>()` of the cluster's block `rank`.
 template <class T>
-__device__ T& shared_of_block(uint32 rank) {
-  T* remote;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&shared<T>()), "r"(rank));
-  return *remote;
+__device__ uint32 shared_address(const T& place) {
+  return __cvta_generic_to_shared(&place);
+}
+
+// An mbarrier's phase ends when it has been told how many bytes to expect, and they have all come.
+__device__ inline void mbarrier_init(uint64& barrier) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+                   shared_address(barrier))
+               : "memory");
+}
+
+__device__ inline void mbarrier_expect(uint64& barrier, uint32 bytes) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+      "r"(bytes)
+      : "memory");
+}
+
+__device__ inline void mbarrier_wait(uint64& barrier, uint32 parity) {
+  for (uint32 ended = 0; !ended;) {
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+        "selp.u32 %0, 1, 0, p; }"
+        : "=r"(ended)
+        : "r"(shared_address(barrier)), "r"(parity)
+        : "memory");
+  }
+}
+
+// Sets the `word` of block `rank`, and counts it on that block's `barrier`. Both are in
+// `shared<T>()`.
+template <class T>
+__device__ void post_to_block(uint32 rank, uint32& word, uint32 value, uint64& barrier) {
+  asm volatile(
+      "{ .reg .u32 word, barrier;"
+      "mapa.shared::cluster.u32 word, %1, %0; mapa.shared::cluster.u32 barrier, %2, %0;"
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [word], %3, [barrier]; }" ::"r"(
+          rank),
+      "r"(shared_address(word)), "r"(shared_address(barrier)), "r"(value)
+      : "memory");
 }
 
 // ---- Float arithmetic that keeps subnormals. CuPy compiles with -ftz=true, but leaves PTX alone.
@@ -181,6 +213,12 @@ CUKERN_SPECIAL_FUNCTION(log2, "lg2.approx.ftz.f32")  // Near 1 its error is 2^-2
 CUKERN_SPECIAL_FUNCTION(reciprocal, "rcp.approx.ftz.f32")
 CUKERN_SPECIAL_FUNCTION(rsqrt, "rsqrt.approx.ftz.f32")
 #undef CUKERN_SPECIAL_FUNCTION
+
+// Good to about 20 bits.
+__device__ inline double reciprocal(double x) {
+  asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x));
+  return x;
+}
 
 }  // namespace approx
 

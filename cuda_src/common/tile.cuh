@@ -84,8 +84,14 @@ class TileBase {
   template <class T, class Expression>
   __device__ Held<T> evaluate(Expression expression) const {
     Held<T> values = {};
-    self().for_each_pack(
-        [&](int pack) { values.pack[pack] = round_to_pack<T, kLanes>(expression(pack)); });
+    self().for_each_pack([&](int pack) {
+      values.pack[pack] = round_to_pack<T, kLanes>(expression(pack));
+      // Put off until the stores, all packs' operands would be in registers at once.
+      if constexpr (kPacks > 4 && kLanes > 1) {
+#pragma unroll
+        for (uint32& word : values.pack[pack].word) settle(word);
+      }
+    });
     return values;
   }
 

@@ -11,9 +11,12 @@ namespace cukern {
 template <class Group, class Partial, class Term, class Combine>
 __device__ auto reduce_partials(const Partial* partials, Index count, Term term, Combine combine) {
   decltype(term(*partials)) total = {};
-#pragma unroll(kSame<Group, WholeWarp> ? 1 : 8)
-  for (Index i = Group::rank(); i < count; i += Group::size()) {
-    total = combine(total, term(partials[i]));
+  if constexpr (kSame<Group, HalfWarp>) {  // A cluster's, which are no more than its threads.
+    if (Group::rank() < count) total = term(partials[Group::rank()]);
+  } else {
+#pragma unroll 8
+    for (Index i = Group::rank(); i < count; i += Group::size())
+      total = combine(total, term(partials[i]));
   }
   return Group::reduce(total, combine);
 }

@@ -42,13 +42,40 @@ void store_if(bool wanted, void* to, Chunk chunk) {
   if (wanted) *aligned_as<Chunk>(to) = chunk;
 }
 
-inline void prefetch(const void*) {}
-inline int settled(int value) { return value; }
+inline void prefetch_if(bool, const void*) {}
+inline void settle(uint32&) {}
 inline void forget(uint32&) {}
 
 using simulator::cluster_arrive;
 using simulator::cluster_wait;
-inline void cluster_arrive_relaxed() { cluster_arrive(); }
+
+inline simulator::Barrier& as_barrier(uint64& barrier) {
+  return reinterpret_cast<simulator::Barrier&>(barrier);
+}
+
+// `arrived` counts the bytes outstanding, and is zero only once all that were expected have come.
+inline void count_bytes(simulator::Barrier& barrier, int bytes) {
+  barrier.arrived += bytes;
+  barrier.generation += barrier.arrived == 0;
+}
+
+inline void mbarrier_init(uint64& barrier) { barrier = 0; }
+inline void mbarrier_expect(uint64& barrier, uint32 bytes) {
+  count_bytes(as_barrier(barrier), bytes);
+}
+
+inline void mbarrier_wait(uint64& barrier, uint32 parity) {
+  const unsigned generation = as_barrier(barrier).generation;
+  if (generation % 2 == parity) simulator::wait(as_barrier(barrier), generation);
+}
+
+template <class T>
+void post_to_block(uint32 rank, uint32& word, uint32 value, uint64& barrier) {
+  const auto distance =
+      reinterpret_cast<char*>(&shared_of_block<T>(rank)) - reinterpret_cast<char*>(&shared<T>());
+  (&word)[distance / 4] = value;
+  count_bytes(as_barrier((&barrier)[distance / 8]), -4);
+}
 
 namespace ieee {
 
@@ -71,6 +98,7 @@ inline float flushed(float x) { return fabs(x) < 0x1p-126f ? copysign(0.0f, x) :
 inline float exp2(float x) { return flushed(__builtin_exp2f(x)); }
 inline float log2(float x) { return __builtin_log2f(flushed(x)); }
 inline float reciprocal(float x) { return flushed(1 / flushed(x)); }
+inline double reciprocal(double x) { return bit_cast<double>(bit_cast<uint64>(1 / x) >> 32 << 32); }
 inline float rsqrt(float x) { return 1 / sqrt(flushed(x)); }
 
 }  // namespace approx

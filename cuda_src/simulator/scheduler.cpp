@@ -22,17 +22,6 @@ constexpr unsigned kMostThreads = kMostBlockThreads * kMostClusterBlocks;
 constexpr unsigned kMostSharedBytes = 227 << 10;
 constexpr size_t kStackBytes = (256 << 10) + 320;  // The odd size spreads stacks over cache sets.
 
-struct Barrier {
-  unsigned arrived, generation;
-
-  // Returns the generation that ends when all `expected` threads have arrived.
-  unsigned arrive(unsigned expected) {
-    if (++arrived < expected) return generation;
-    arrived = 0;
-    return generation++;
-  }
-};
-
 struct Warp {
   Barrier barrier;
   unsigned values[2][kWarpSize];  // A lane may start an exchange while others read the last.
@@ -61,13 +50,6 @@ jmp_buf scheduler;
 
 __attribute__((noinline)) void switch_to(jmp_buf target, jmp_buf saved) {
   if (_setjmp(saved) == 0) _longjmp(target, 1);
-}
-
-void wait(const Barrier& barrier, unsigned generation) {
-  if (barrier.generation != generation) return;
-  running->barrier = &barrier;
-  running->generation = generation;
-  switch_to(scheduler, running->state);
 }
 
 // A fiber's whole life: it runs one thread of each cluster that it is given.
@@ -131,6 +113,13 @@ void run_cluster() {
 void fail(const char* message) {
   failure = message;
   _longjmp(scheduler, 1);
+}
+
+void wait(const Barrier& barrier, unsigned generation) {
+  if (barrier.generation != generation) return;
+  running->barrier = &barrier;
+  running->generation = generation;
+  switch_to(scheduler, running->state);
 }
 
 const unsigned* exchange(unsigned value) {

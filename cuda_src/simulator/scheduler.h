@@ -17,12 +17,26 @@ struct Thread {
   char* dynamic_shared;
 };
 
+struct Barrier {
+  unsigned arrived, generation;
+
+  // Returns the generation that ends when all `expected` threads have arrived.
+  unsigned arrive(unsigned expected) {
+    if (++arrived < expected) return generation;
+    arrived = 0;
+    return generation++;
+  }
+};
+
 constexpr unsigned kMostClusterBlocks = 16;
 
 extern const Thread* current;
 
 // Ends the launch with an error.
 [[noreturn]] void fail(const char* message);
+
+// Lets other threads run until `generation` has ended.
+void wait(const Barrier& barrier, unsigned generation);
 
 // Waits for the whole warp, and returns the value that each lane brought.
 const unsigned* exchange(unsigned value);

@@ -31,7 +31,7 @@ struct Operand {
       tile.for_each_pack([&](int pack) {
         const Run run = tile.run(pack);
         const T* line = data + dot(tile.line(pack), strides.outer) + run.origin;
-        if (run.count > 0) cukern::prefetch(line + run.step);
+        prefetch_if(run.count > 0, line + run.step);
       });
     }
   }
@@ -183,9 +183,8 @@ __device__ void norm_backward(X x, Gradient gradient, Carried carried, Weight we
 
 // Sums the rows of the `kPart`th matrix of partials.
 //
-// Work      Each matrix has `p.blocks` blocks. A block takes four packs of columns, and a thread
-// one
-//           pack of every so many rows.
+// Work      Each matrix has `p.blocks` blocks. A block takes four packs of columns, and a
+//           thread one pack of every so many rows.
 template <class T, int kPart, class Parameters, class Result>
 __device__ void sum_partials(const Parameters& p, Result* results) {
   constexpr int kLanes = 16 / sizeof(T), kSeats = 4;

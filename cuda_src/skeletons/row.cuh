@@ -8,6 +8,7 @@
 
 #include "common/group.cuh"
 #include "common/tile.cuh"
+#include "skeletons/cluster.cuh"
 #include "skeletons/staging.cuh"
 
 namespace cukern {
@@ -24,8 +25,7 @@ struct TableShape {
   Index rows, pitch;
 };
 
-// Work      Each thread holds kPacks packs of its row, and kMembers threads of a warp share the
-// row.
+// Work      Each thread holds kPacks packs of its row, which kMembers threads of a warp share.
 //           With kAcross, a pack's lanes are one column of kLanes rows instead.
 // Requires  The row fits its scope. With kRagged unset, no pack is partly filled.
 // Traffic   One read and one write of the row; with Scope::kGrid, one more read per statistic.
@@ -46,6 +46,9 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   static constexpr int kStep = kMembers * kPackColumns;  // From a thread's pack to its next.
   static constexpr int kWarpColumns = kStep * kPacks;
 
+  // Packs of one element that every width of the class fills.
+  static constexpr int kWholePacks = kLanes == 1 && kMembers > 1 && !kAcross ? kPacks / 2 : 0;
+
   using Base = TileBase<RowTile, kLanes, kPacks, Config::kPackedRank, Config::kOuterRank>;
   using RowGroup = Group<kMembers, kAcross ? kWarpSize / kMembers : 1, kScope != Scope::kWarp,
                          Config::kMostThreads / kWarpSize>;
@@ -60,9 +63,9 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     Divisor chunks;
   };
 
-  // A `block` past the last has no rows.
-  __device__ explicit RowTile(const Geometry& geometry, Index block = blockIdx.x)
-      : geometry_(geometry) {
+  // The tile numbered `block`, as a block's `round`th. One past the last has no rows.
+  __device__ explicit RowTile(const Geometry& geometry, Index block = blockIdx.x, int round = 0)
+      : geometry_(geometry), round_(round) {
     const Index group = kScope == Scope::kWarp ? block * warp_count() + warp_index()
                         : kChunked             ? geometry.chunks.quotient(block)
                                                : block;
@@ -70,7 +73,17 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     warp_row_ = group * (RowGroup::kSeats * kRows);
     warp_column_ =
         kScope == Scope::kWarp ? 0 : (chunk_ * warp_count() + warp_index()) * kWarpColumns;
-    if constexpr (kScope == Scope::kCluster) cluster_arrive_relaxed();
+  }
+
+  // Calls `visit(tile, next)` for each of the block's tiles, of which the grid has `tiles`.
+  template <class Visit>
+  __device__ static void for_each_round(const Geometry& geometry, Index tiles, Visit visit) {
+    int round = 0;
+#pragma unroll 1
+    for (Index block = blockIdx.x; block < tiles; block += gridDim.x) {
+      RowTile tile(geometry, block, round++);
+      visit(tile, RowTile(geometry, block + gridDim.x));
+    }
   }
 
   // ---- Where the packs lie
@@ -92,7 +105,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
 #pragma unroll
     for (int pack = 0; pack < kPacks; ++pack) {
       // Packs of one element are many and serve a wide class of widths, so skip the empty ones.
-      if (kLanes == 1 && pack % 4 == 0 && pack > 0 && pack * kMembers >= width()) break;
+      if (kLanes == 1 && pack % 2 == 0 && pack > kWholePacks && pack * kMembers >= width()) break;
       visit(pack);
     }
   }
@@ -109,6 +122,18 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
       return [values](int pack) { return values.pack[pack]; };
     } else {
       return Base::template open<kAccess, kRoute>(data, strides);
+    }
+  }
+
+  // Starts an operand on its way to the L2 cache. It must lie as for Route::kStaged.
+  template <class T>
+  __device__ void prefetch(const T* data, const Strides& strides) const {
+    constexpr int kSpacing = 64 / sizeof(T);
+    const T* own = span_start(data, strides) + lane_index() * kSpacing;
+    const int left = span_size() - lane_index() * kSpacing;
+#pragma unroll
+    for (int step = 0; step < kWarpSize * kPacks * kLanes; step += kWarpSize * kSpacing) {
+      prefetch_if(step < left, own + step);
     }
   }
 
@@ -133,7 +158,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     } else if constexpr (kRoute == Route::kStaged) {
       const auto staging = stage(span_start(data, strides));
       for_each_pack([&](int pack) {
-        if (run(pack).count > 0) staging.write(pack * kStep, values.pack[pack]);
+        if (columns_in(pack) > 0) staging.write(pack * kStep, values.pack[pack]);
       });
       staging.copy_out(span_start(data, strides));
     } else if constexpr (kRoute == Route::kPerRow) {
@@ -158,7 +183,9 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     if constexpr (kScope != Scope::kGrid) {
       partials = statistic.measure(*this, terms);
       if constexpr (kScope == Scope::kCluster) {
-        partials[0] = merge_in_cluster<kIndex, Statistic>(partials[0]);
+        const int blocks = geometry_.chunks.value;
+        const Partial* all = Cluster::gather<kIndex>(partials[0], chunk_, blocks, round_);
+        partials[0] = Statistic::template merge<HalfWarp>(all, blocks);
       }
     } else if constexpr (kIndex == Config::kMeasuring) {
       partials = statistic.measure(*this, terms);
@@ -189,7 +216,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     Array<T, kRows> totals = {};
     const auto fold_pack = [&](int pack) {
       const auto term = terms(pack);
-      const int count = run(pack).count;
+      const int count = kAcross ? run(pack).count : columns_in(pack);
       if constexpr (kAcross || kLanes == 1) {
 #pragma unroll
         for (int lane = 0; lane < kLanes; ++lane) {
@@ -234,6 +261,12 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     return warp_column_ + RowGroup::member() * kPackColumns + pack * kStep;
   }
 
+  // How many lanes of a pack are within the width, whether or not the row exists.
+  __device__ int columns_in(int pack) const {
+    if (pack < kWholePacks) return kLanes;
+    return run_at<kLanes, Config::kRagged>(column(0), pack * kStep, width()).count;
+  }
+
   __device__ Index row_offset(Index row, const Strides& strides) const {
     if constexpr (kAcross) {
       return dot(geometry_.packed.unravel(row), strides.packed);
@@ -252,20 +285,6 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     }
   }
 
-  template <int kIndex, class Statistic, class Partial>
-  __device__ Partial merge_in_cluster(const Partial& own) const {
-    static_assert(!kAcross);
-    struct Inbox {  // One type, and so one shared array, for each statistic.
-      Partial from[16];
-    };
-    const int blocks = geometry_.chunks.value;
-    if (kIndex == 0) cluster_wait();  // Every block has started, so its shared memory exists.
-    if (int(threadIdx.x) < blocks) shared_of_block<Inbox>(threadIdx.x).from[chunk_] = own;
-    cluster_arrive();
-    cluster_wait();
-    return Statistic::template merge<WholeWarp>(shared<Inbox>().from, blocks);
-  }
-
   // Route::kStaged is for operands in which all that a warp holds is one contiguous span: a
   // stretch of one row, or several whole rows.
 
@@ -274,15 +293,22 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     return data + row_offset(warp_row_, strides) + warp_column_;
   }
 
+  __device__ int span_columns() const {
+    return kScope == Scope::kWarp ? width() : clamp<Index>(width() - warp_column_, 0, kWarpColumns);
+  }
+
+  __device__ int span_size() const {
+    return clamp<Index>(rows() - warp_row_, 0, RowGroup::kSeats) * span_columns();
+  }
+
   template <class T>
   __device__ Staging<T, kLanes, kPacks> stage(const T* span) const {
-    const int columns = clamp<Index>(width() - warp_column_, 0, kWarpColumns);
-    return {dynamic_shared() + warp_index() * Config::kStagingBytes, span,
-            int(clamp<Index>(rows() - warp_row_, 0, RowGroup::kSeats)) * columns,
-            RowGroup::seat() * columns + RowGroup::member() * kPackColumns};
+    return {dynamic_shared() + warp_index() * Config::kStagingBytes, span, span_size(),
+            RowGroup::seat() * span_columns() + RowGroup::member() * kPackColumns};
   }
 
   const Geometry& geometry_;
+  int round_;
   Index chunk_, warp_row_, warp_column_;
   bool missing_ = false;
 };

@@ -21,7 +21,10 @@ class Staging {
         size_(size),
         // Single elements can lie as they do in global memory, so that no chunk needs shifting.
         lead_(kLanes == 1 ? misalignment(span, 16) / int(sizeof(T)) : 0),
-        own_(buffer_ + settled(lead_ + first)) {
+        own_(buffer_) {
+    uint32 offset = lead_ + first;
+    settle(offset);
+    own_ += offset;
     __syncwarp();  // The buffer's last use is over.
   }
 

@@ -106,7 +106,7 @@ def _transposing_walk(
     side = _SQUARES * lanes
     grid = (ceil_div(width, side), ceil_div(height, side), *(extents[i] for i in others))
     fields = (*shape_fields((width,), bits), height, *shape_fields(grid, bits))
-    modes = []
+    modes: list[Mode] = []
     for array, steps in zip(arrays, strides):
         along, down, rest = steps[0], steps[axis], tuple(steps[i] for i in others)
         fields += (along, down, *rest)

@@ -25,6 +25,7 @@ from cukern._skeletons.row_strategy import MOST_WARPS, Strategy
 
 _STATIC_SHARED_BYTES = 8 << 10  # More than any row kernel declares.
 _MERGE_THREADS = 512
+_LEAST_WARPS = 128  # For each multiprocessor, before a block takes several tiles.
 
 
 class Config(NamedTuple):
@@ -58,6 +59,13 @@ class Config(NamedTuple):
             "};",
             "using Tile = RowTile<Config>;",
         ]
+
+
+class _Loop(NamedTuple):
+    """What a block that takes several tiles does with its inputs, by slot."""
+
+    kept: Ints  # Read once, into registers.
+    prefetched: Ints
 
 
 class Frame(NamedTuple):
@@ -135,7 +143,7 @@ def plan_rows(
     for table in tables:
         fields += (table.shape[0], table.strides[0] if table.shape[0] > 1 else 0)
 
-    scope, lanes, packs, members, warps, chunks = strategy
+    scope, lanes, packs, members, warps, chunks, rounds = strategy
     config = Config(
         *(scope, lanes, packs, members, across, prod(packed_extents) % lanes != 0),
         *(len(packed_extents), len(outer_extents)),
@@ -144,11 +152,20 @@ def plan_rows(
     )
     block_rows = WARP // members * (lanes if across else 1) * (warps if scope == "Warp" else 1)
 
+    groups = ceil_div(height, block_rows)
+    loop = None
+    if rounds > 1:
+        loop = _loop(program, modes, outer, width, strategy)
+        fields += (groups * chunks,)
+        # Enough blocks must remain to fill the chip several times over.
+        warps_each = groups * chunks * warps // call.target.multiprocessors
+        groups = ceil_div(groups, max(min(rounds, warps_each // _LEAST_WARPS), 1))
+
     def launch(measuring: int = -1) -> Launch:
         return Launch(
-            _kernel(program, config, tuple(modes), bits, frame, measuring),
+            _kernel(program, config, tuple(modes), bits, frame, measuring, loop),
             pack_layout(fields, bits),
-            ceil_div(height, block_rows) * chunks,
+            groups * chunks,
             warps * WARP,
             chunks if scope == "Cluster" else 1,
             warps * staging_bytes,
@@ -198,6 +215,47 @@ def _runs_across(
     return len(rows) == 1 or rows[0] * itemsize >= PACK_BYTES
 
 
+def _is_one_span(row_strides: Ints, width: int, strategy: Strategy) -> bool:
+    """Whether all that a warp holds of an array with contiguous rows is contiguous."""
+    return strategy.members == WARP or row_strides == (width,)
+
+
+def _loop(
+    program: Program,
+    modes: Sequence[Mode],
+    row_strides: Sequence[Ints],
+    width: int,
+    strategy: Strategy,
+) -> _Loop:
+    kept, prefetched = [], []
+    for slot, mode, steps in zip(program.arrays, modes, row_strides):
+        contiguous = mode.access in ("Aligned", "Shifted") and mode.route != "Unravelled"
+        if contiguous and any(steps) and _is_one_span(steps, width, strategy):
+            prefetched.append(slot)
+        elif not any(steps) and strategy.lanes == 1 and slot not in program.tables:
+            kept.append(slot)
+    return _Loop(tuple(kept[:2]), tuple(prefetched))
+
+
+def _looped(lines: Sequence[str], loop: _Loop) -> list[str]:
+    """A writer's lines as the body of a loop over tiles."""
+    first, *body = lines
+    before = []
+    for slot in loop.kept:
+        opening = f"const auto x{slot} = "
+        for line in [line for line in body if line.startswith(opening)]:
+            before.append(f"{opening}tile.hold({line.removeprefix(opening).rstrip(';')});")
+            body.remove(line)
+    ahead = [f"next.prefetch(p.x{slot}, p.x{slot}_strides);" for slot in loop.prefetched]
+    return [
+        first,
+        *before,
+        "Tile::for_each_round(p.geometry, p.tiles, [&](Tile& tile, const Tile& next) {",
+        *(f"  {line}" for line in (*ahead, *body)),
+        "});",
+    ]
+
+
 def _stage(
     modes: list[Mode],
     input_count: int,
@@ -207,18 +265,18 @@ def _stage(
     strategy: Strategy,
     call: Call,
 ) -> int:
-    """Routes through shared memory the arrays whose accesses that widens; returns a warp's bytes."""
+    """Stages the arrays whose accesses that widens, and returns the bytes that a warp needs."""
     needed = 0
     for i, (array, steps) in enumerate(zip(arrays, row_strides)):
         if strategy.lanes == 1 and array.dtype.itemsize < PACK_BYTES:
             narrow = modes[i] == ("Aligned", "Linear") and any(steps)
         else:
-            narrow = modes[i] == ("Shifted", "Linear") and i >= input_count
-        one_span = strategy.members == WARP or steps == (width,)
+            shifted = modes[i] == ("Shifted", "Linear")
+            narrow = shifted and i >= input_count and strategy.members == WARP
         size = WARP * strategy.packs * strategy.lanes * array.dtype.itemsize
         size += -size % PACK_BYTES + PACK_BYTES
         fits = size * strategy.warps + _STATIC_SHARED_BYTES <= call.target.shared_bytes
-        if narrow and one_span and fits:
+        if narrow and fits and _is_one_span(steps, width, strategy):
             modes[i] = Mode(modes[i].access, "Staged")
             needed = max(needed, size)
     return needed
@@ -246,11 +304,13 @@ def _kernel(
     bits: int,
     frame: Frame,
     measuring: int,
+    loop: _Loop | None,
 ) -> Kernel:
     grid = config.scope == "Grid"
     writer = Writer(program, modes)
     scratch = [f"p.chunk_partials, p.row_partials{i}" for i in range(len(program.statistics))]
     writer.compute_and_store(scratch if grid else ())
+    lines = _looped(writer.lines, loop) if loop else writer.lines
     # A row's phases (load, sum, store) overlap only with another block's, so leave room for two.
     held_bytes = config.lanes * program.held_dtype(program.statistics[0].args[0]).itemsize
     crowded = config.most_threads == WARP * MOST_WARPS and not config.across
@@ -259,10 +319,10 @@ def _kernel(
         headers=["skeletons/row.cuh", *writer.headers()],
         bits=bits,
         types=config.declarations(measuring),
-        layout=writer.layout(),
+        layout=[*writer.layout(), *["Index tiles"] * bool(loop)],
         slots=_slots(program, grid, frame),
         bounds=f"{config.most_threads}, {2 if crowded and held_bytes * config.packs <= 128 else 1}",
-        body=writer.lines,
+        body=[*["Cluster::open();"] * (config.scope == "Cluster"), *lines],
     )
 
 

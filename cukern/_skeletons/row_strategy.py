@@ -21,6 +21,7 @@ class Strategy(NamedTuple):
     members: int  # The threads of one warp that share a row.
     warps: int  # In a block.
     chunks: int = 1  # The blocks that share a row.
+    rounds: int = 1  # The most tiles that a block takes in turn, reusing the weights.
 
 
 def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
@@ -29,7 +30,9 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     if width % lanes and width <= ELEMENT_PACKS * WARP:
         # A narrow row would leave too much of its last pack empty.
         packs = ELEMENT_PACKS // 2 if width <= ELEMENT_PACKS // 2 else ELEMENT_PACKS
-        return Strategy("Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), SHARED_BLOCK_WARPS)
+        return Strategy(
+            "Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), SHARED_BLOCK_WARPS, 1, 8
+        )
 
     count = max(ceil_div(width, lanes), 1)
     if count <= 4 * WARP:
@@ -46,7 +49,7 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
         return Strategy("Grid", lanes, 8, WARP, CHUNK_WARPS, ceil_div(warps, CHUNK_WARPS))
     chunks = min(ceil_div(warps, CHUNK_WARPS), max(PORTABLE_CLUSTER, ceil_div(warps, MOST_WARPS)))
     block_warps = ceil_div(warps, chunks)
-    return Strategy("Cluster", lanes, 8, WARP, block_warps, ceil_div(warps, block_warps))
+    return Strategy("Cluster", lanes, 8, WARP, block_warps, ceil_div(warps, block_warps), 4)
 
 
 def across(width: int, rows: int, itemsize: int) -> Strategy:
