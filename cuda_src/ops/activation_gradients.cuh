@@ -36,7 +36,7 @@ __device__ C relu6_gradient(C g, C x) {
 
 template <class T, class C = Compute<T>>
 __device__ C hardshrink_gradient(C g, C x, C lambd) {
-  return ieee::less_equal(copysign(x, C(1)), lambd) ? 0 : g;
+  return is_within(x, lambd) ? 0 : g;
 }
 
 template <class T, class C = Compute<T>>
@@ -59,7 +59,8 @@ __device__ C hard_swish_gradient(C g, C x) {
 
 template <class T, class C = Compute<T>>
 __device__ C softsign_gradient(C g, C x) {
-  const C ratio = math::quotient<T>(1, 1 + fabs(x));
+  constexpr C kUnderflows = sizeof(C) == 4 ? 0x1p125 : 0x1p1020;
+  const C ratio = math::quotient<T>(1, 1 + smaller(C(fabs(x)), kUnderflows));
   return g * ratio * ratio;
 }
 
@@ -127,9 +128,7 @@ __device__ C selu_gradient(C g, C x) {
 
 template <class T, class C = Compute<T>>
 __device__ C celu_gradient(C g, C x, C alpha) {
-  using Exponential = math::Exponential<T>;
-  const C z = smaller(math::quotient<T>(x, alpha), C(Exponential::kHighest));
-  const C negative = Exponential(z).times(g);
+  const C negative = math::Exponential<T>(celu_exponent<T>(x, alpha)).times(g);
   return x > 0 ? g : negative;
 }
 
