@@ -37,7 +37,7 @@ def widths_of(pad_width: Any, rank: int) -> list[tuple[int, int]]:
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"pad_width must be of integral type, but is {pad_width!r}")
     widths = [(before, after) for before, after in _pairs(array, rank, "pad_width").tolist()]
-    if any([before < 0 or after < 0 for before, after in widths]):
+    if any(before < 0 or after < 0 for before, after in widths):
         raise ValueError(f"pad_width can't contain negative values, but is {pad_width!r}")
     return widths
 

@@ -154,6 +154,13 @@ def test_searches_of_nothing_and_of_no_axes(mask):
     assert_computes(ck.count_nonzero(x), np.sum(mask))
 
 
+def test_empty_chunks_on_short_axes():
+    x, mask = da.from_array(X[:1], ((0, 1, 0), (32,))), da.from_array(MASK[:2], ((2, 0), (32,)))
+
+    assert_computes(ck.swiglu(x, gate=x), ck.swiglu(X[:1], gate=X[:1]))
+    assert_computes(ck.argwhere(mask), np.argwhere(MASK[:2]))
+
+
 def test_count_keeps_axes():
     lazy = ck.count_nonzero(chunked(MASK), axis=-1, keepdims=True)
 

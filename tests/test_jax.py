@@ -247,6 +247,7 @@ def test_python_number_passed_through_jit_stays_weak(place, put):
 
 
 BATCH = np.stack([X, Y, X - Y])
+GATED = ck.fuse(lambda x, weight, gate: ck.rms_norm(x, weight) * gate)
 VMAPPED = {
     "unequal ranks": (lambda a, b: ck.swiglu(a, gate=b), (None, 0), X, BATCH[:, 0]),
     "inner batch": (ck.gelu, (1,), BATCH.transpose(1, 0, 2).copy()),
@@ -256,10 +257,14 @@ VMAPPED = {
     "ids": (CALLS["embedding"][0], (None, 0), X, np.stack([IDS, IDS[::-1], IDS // 2])),
     "tables": (CALLS["embedding"][0], (0, None), BATCH, IDS),
     "pad": (lambda x: ck.pad(x, {0: (1, 2), 1: 1}, constant_values=[[1], [2]]), (0,), BATCH),
+    "fused": (GATED, (0, None, 0), BATCH, WEIGHT, BATCH[:, 0, 0]),
+    "fused weights": (GATED, (None, 0, None), X, BATCH[:, 0], Y),
+    "fused count": (ck.fuse(lambda x: ck.count_nonzero(x > 0, axis=0)), (0,), BATCH[:, :3]),
+    "quantize": (partial(ck.quantize_rows, dtype=np.int8), (0,), BATCH),
     "count": (ck.count_nonzero, (0,), BATCH > 0),
     "nonzero": (CALLS["nonzero"][0], (0,), BATCH > 0),
 }
-ONE_BY_ONE = ("weights", "tables", "nonzero")
+ONE_BY_ONE = ("weights", "tables", "fused weights", "fused count", "nonzero")
 
 
 @pytest.mark.parametrize("name", VMAPPED)
@@ -304,6 +309,14 @@ def test_bad_id_raises_and_the_next_call_works(place, put):
         ck.embedding_rms_norm(put(X[:, :0]), put(np.array([0, 6, 1, 1], np.int32)))
 
     assert_matches(ck.embedding_rms_norm(put(X), put(IDS)), ck.embedding_rms_norm(X, IDS), place)
+
+
+def test_bad_id_is_found_from_a_new_thread(put):
+    table, ids = put(X), put(IDS + 1)
+    ck.embedding_rms_norm(table, put(IDS))
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(IndexError, match="id 6"):
+        pool.submit(ck.embedding_rms_norm, table, ids).result()
 
 
 def test_bad_arguments_fail_warm_cold_and_traced(put):

@@ -37,7 +37,7 @@ def _describer(kind: type) -> Describe:
         if _is(kind, module, name):
             return import_module(f"cukern._arrays.{module}").describe
     if issubclass(kind, np.generic):
-        return lambda scalar: (kind, scalar.item())
+        return lambda scalar: (type(scalar), scalar.item())
     for number in _PYTHON_SCALARS:
         if issubclass(kind, number):
             return lambda scalar: (number, number(scalar))

@@ -47,7 +47,8 @@ def forward(
 
 def _as_dask(operation: Operation, operands: Sequence[Any]) -> list[Any]:
     """Scalars as they are, and arrays as Dask's, whose chunks must all be in one kind of place."""
-    converted, places = [], {}
+    converted = []
+    places: dict[bool, str] = {}
     for operand, name in zip(operands, operation.operands):
         if not isinstance(describe(operand)[0], type):
             if isinstance(operand, list | tuple):
@@ -63,6 +64,7 @@ def _as_dask(operation: Operation, operands: Sequence[Any]) -> list[Any]:
             places.setdefault(on_gpu, name)
             if not is_lazy:
                 operand = da.from_array(operand, chunks=-1, asarray=False)
+            operand = _without_empty_chunks(operand)
         converted.append(operand)
     if len(places) > 1:
         raise ValueError(
@@ -70,6 +72,12 @@ def _as_dask(operation: Operation, operands: Sequence[Any]) -> list[Any]:
             "move them to the same place"
         )
     return converted
+
+
+def _without_empty_chunks(x: Array) -> Array:
+    """Dask's broadcasting and reshaping go wrong on them."""
+    axes = [axis for axis, sizes in enumerate(x.chunks) if 0 in sizes and not isnan(x.shape[axis])]
+    return x.rechunk({axis: tuple(filter(None, x.chunks[axis])) or (0,) for axis in axes})
 
 
 def _plan(operation: Operation, operands: Sequence[Any], options: Options) -> Plan:

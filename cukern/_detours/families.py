@@ -4,6 +4,7 @@ import enum
 from functools import partial
 
 from cukern import activations, bitwise, embeddings, norms, padding, search
+from cukern._fusion.graph import Graph, Role
 from cukern._normalise import plan_norm
 from cukern._plan import Operation, Target
 from cukern._skeletons.map import plan_elementwise
@@ -27,6 +28,7 @@ class Family(enum.Enum):
     SEARCH = enum.auto()
     PAD = enum.auto()
     EMBEDDING = enum.auto()
+    ROWS = enum.auto()  # Any other that broadcasts its arrays and reduces only the last axis.
 
 
 def family_of(operation: Operation) -> Family | None:
@@ -39,4 +41,6 @@ def family_of(operation: Operation) -> Family | None:
         return {"pad": Family.PAD, "count_nonzero": Family.COUNT}.get(operation.name, Family.SEARCH)
     if isinstance(plan, partial) and plan.func.__module__ == embeddings.__name__:
         return Family.EMBEDDING
-    return None
+    if isinstance(plan, partial) and isinstance(graph := plan.args[0], Graph):
+        return Family.SEARCH if any(s.role is Role.SEARCH for s in graph.steps) else Family.ROWS
+    return Family.ROWS if operation.name == "quantize_rows" else None

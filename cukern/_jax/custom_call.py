@@ -14,7 +14,7 @@ from cukern._arrays.dlpack import data_address
 from cukern._dispatch import call, device_at
 from cukern._jax.request import Form, Request
 from cukern._plan import Array, Plan
-from cukern._runtime import Launcher
+from cukern._runtime import Launcher, Mailbox
 
 
 def using_device(index: int | None) -> AbstractContextManager[Any]:
@@ -26,14 +26,18 @@ class CustomCall:
 
     def __init__(self, form: Form, arrays: Sequence[Any], index: int | None) -> None:
         with using_device(index):
-            self.device = device_at(index)
-        self.form, self.plan = form, form.plan(arrays, self.device.target)
+            self._device = device_at(index)
+        self.form, self.plan = form, form.plan(arrays, self._device.target)
         self._index, self._slots = index, form.array_slots
         self._launchers = cache(self._compile)
 
     def _compile(self, index: int | None) -> list[Launcher]:
         with using_device(index):
             return [device_at(index).launcher(launch) for launch in self.plan.launches]
+
+    def mailbox(self) -> Mailbox:
+        with using_device(self._index):
+            return self._device.mailbox()
 
     def stage(self, callback: Callable[..., None], arrays: Sequence[Array], replay: bool) -> Any:
         """The results, in the program being traced. `callback` must `launch`.

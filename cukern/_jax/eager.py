@@ -85,7 +85,7 @@ class _Program:
         for check in plan.checks:
             check(request.values)
         with self._lock:
-            self._mailbox = mailbox = self._custom_call.device.mailbox() if plan.wait else None
+            self._mailbox = mailbox = self._custom_call.mailbox() if plan.wait else None
             self._values, self._stream = request.values, None
             try:
                 results = self._jitted(*arrays)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cukern._arrays import dense_spec, spec_of
 from cukern._arrays.library import Detour
-from cukern._detours.families import ANY_TARGET
+from cukern._detours.families import ANY_TARGET, Family, family_of
 from cukern._dtypes import (
     COMPLEX64,
     COMPLEX128,
@@ -48,10 +48,13 @@ class Form(NamedTuple):
             for slot, (signature, name) in enumerate(zip(self.signatures, self.operation.operands))
         ]
         plan = self.operation.plan(Call(self.operation, tuple(specs), (), self.options, target))
+        family = family_of(self.operation)
+        if self.x64 or family not in (Family.COUNT, Family.SEARCH):
+            return plan
         size = max(prod(array.shape) for array in arrays)
         for spec in plan.results:
-            most = size // (prod(spec.shape) or size or 1)  # That an element could count.
-            if spec.dtype is INT64 and not self.x64 and most > INT32.bounds[1]:
+            most = size // (prod(spec.shape) or size or 1) if family is Family.COUNT else size
+            if spec.dtype is INT64 and most > INT32.bounds[1]:
                 raise OverflowError(
                     f"{self.operation.name} could count up to {most}, which does not fit int32; "
                     "enable jax_enable_x64"
