@@ -9,6 +9,7 @@ from cukern import _overlap
 from cukern._arrays import DESCRIBERS, spec_of
 from cukern._arrays.library import Detour, Library, Signature
 from cukern._arrays.numpy import simulates
+from cukern._dynamo import opaque
 from cukern._execute import Run, bind_plan
 from cukern._layout import span
 from cukern._plan import Array, ArraySpec, Call, Operation, Options, Plan
@@ -18,6 +19,7 @@ from cukern._skeletons.map import plan_elementwise
 COPY = Operation("copy", ("x",), plan_elementwise, lambda x: x)
 
 
+@opaque
 def call(
     operation: Operation, operands: tuple[Any, ...], out: Any = None, options: Options = ()
 ) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import gcd
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from cukern._dtypes import DType
 from cukern._layout import PACK_BYTES, Ints, span
@@ -110,5 +111,11 @@ class Operation:
     # `express(*operands, *options)` gives the results as expressions, where the operation has any.
     express: Callable[..., Any] | None = None
 
+    def __post_init__(self) -> None:
+        OPERATIONS[id(self)] = self
+
+
+# By `id`, which is how one passes through a graph that holds only plain data.
+OPERATIONS: WeakValueDictionary[int, Operation] = WeakValueDictionary()
 
 Options = tuple[Hashable, ...]

@@ -33,6 +33,8 @@ def _is(kind: type, module: str, name: str) -> bool:
 def _describer(kind: type) -> Describe:
     if _is(kind, "numpy.ma", "MaskedArray"):
         raise TypeError("a masked array would lose its mask; pass array.filled(value) instead")
+    if _is(kind, "torch", "Tensor") and import_module("cukern._arrays.torch").is_virtual(kind):
+        return import_module("cukern._detours.operator").describe
     for module, name in _ADAPTERS:
         if _is(kind, module, name):
             return import_module(f"cukern._arrays.{module}").describe

@@ -22,6 +22,7 @@ class Detour(enum.Enum):
     FUSION = "fusion"
     DASK = "dask"
     GRADIENT = "gradient"
+    OPERATOR = "operator"
     LAZY = "lazy"
     JAX = "jax"
     FOREIGN = "foreign"

@@ -61,6 +61,11 @@ class Torch(Library):
 TORCH = Torch()
 
 
+def is_virtual(kind: Any) -> bool:
+    """Whether tensors of this type act through the dispatcher, as torch.compile's fakes do."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def describe(tensor: Array) -> tuple[Hashable, int]:
     dtype = tensor.dtype
     # The level is undocumented too, and spares every call the look-up of a tangent.
