@@ -1,77 +1,90 @@
 """Calls on a PyTorch tensor that requires a gradient: they become a node of autograd's graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch.autograd import Function
 
+from cukern._detours.families import Family, family_of
 from cukern._dispatch import call
-from cukern._gradients import activations, embeddings, norms, padding
-from cukern._gradients.rule import Pass, Rule
+from cukern._gradients.activations import Activation, GatedActivation
+from cukern._gradients.embeddings import Embedding
+from cukern._gradients.norms import AddNorm, Norm
+from cukern._gradients.padding import Pad
 from cukern._plan import Array, Operation, Options
 
-_RULES = activations.RULES | norms.RULES | embeddings.RULES | padding.RULES
-_INDICES = ("nonzero", "argwhere", "flatnonzero", "count_nonzero")
-_CONSTANT = (type(None), int, float, np.generic)
+_TAKEN = (torch.Tensor, type(None), int, float, np.generic)
 _CURE = "detach it, or call under torch.no_grad()"
 
-
-def _refuse_second_derivative(forward: Pass, *gradients: Array) -> NoReturn:
-    raise NotImplementedError(
-        f"cukern has no second derivatives, and one was taken through {forward.operation.name}; "
-        "use PyTorch's own function there"
-    )
+# Whether a transform of torch.func is running. PyTorch has no documented way to tell.
+is_transformed = torch._C._are_functorch_transforms_active
 
 
-# Under create_graph=True, backward operations come here too. They fail only once differentiated.
-_FIRST_ORDER = Rule(_refuse_second_derivative, lambda operands, results: ())
-
-
-class Cukern(torch.autograd.Function):  # type: ignore[misc]
-    """Its name is what a tensor's `grad_fn` shows."""
+class FirstDerivative(Function):
+    """A backward operation under create_graph=True. It fails only once it is differentiated."""
 
     @staticmethod
-    def forward(ctx: Any, how: tuple[Rule, Operation, Options], *operands: Any) -> Any:
-        rule, operation, options = ctx.how = how
-        results = call(operation, operands, None, options)
-        kept = rule.keep(operands, results)
-        ctx.constants = [None if isinstance(x, Tensor) else x for x in kept]
-        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in kept])
-        ctx.set_materialize_grads(False)
-        return results
+    def forward(ctx: Any, how: tuple[Operation, Options], *operands: Any) -> Any:
+        ctx.operation, options = how
+        return call(ctx.operation, operands, None, options)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Array | None) -> tuple[Array | None, ...]:
-        rule, operation, options = ctx.how
-        needs = ctx.needs_input_grad
-        # PyTorch's own derivatives may pass on a tensor of zeros that has no memory.
-        given = [None if g is None or g._is_zerotensor() else g for g in gradients]
-        if given[0] is None and given[-1] is None:
-            return (None,) * len(needs)
-        kept = [c if x is None else x for x, c in zip(ctx.saved_tensors, ctx.constants)]
-        return None, *rule.backward(Pass(operation, options, kept, needs[1:]), *given)
+    def backward(ctx: Any, *gradients: Array) -> NoReturn:
+        raise NotImplementedError(
+            f"cukern has no second derivatives, and one was taken through {ctx.operation.name}; "
+            "use PyTorch's own function there"
+        )
+
+
+def _without_gradient(how: tuple[Operation, Options], *operands: Any) -> Any:
+    with torch.no_grad():
+        return call(how[0], operands, None, how[1])
+
+
+def _function_of(operation: Operation) -> Any:
+    if operation.name.endswith("_backward"):
+        return FirstDerivative
+    match family_of(operation):
+        case Family.ELEMENTWISE:  # A bitwise function then refuses the floats itself.
+            return GatedActivation if "gate" in operation.operands else Activation
+        case Family.NORM:
+            return AddNorm if "residual" in operation.operands else Norm
+        case Family.PAD:
+            return Pad
+        case Family.EMBEDDING if not operation.name.endswith("with_combine"):
+            return Embedding
+    raise RuntimeError(f"{operation.name} has no gradient, but an argument requires one; {_CURE}")
+
+
+@lru_cache(maxsize=1024)
+def _recorder(operation: Operation, *kinds: type) -> Callable[..., Any]:
+    """What runs `operation` on operands of these types, and adds it to the graph."""
+    if family_of(operation) in (Family.SEARCH, Family.COUNT):
+        return _without_gradient
+    function = _function_of(operation)
+    for kind, name in zip(kinds, operation.operands):
+        if not issubclass(kind, _TAKEN):
+            raise TypeError(
+                f"{name} has type {kind.__name__}, but another argument of {operation.name} "
+                "requires a gradient; expected a tensor"
+            )
+    # `Function.apply` wraps this one for torch.func, and would double the cost of a node.
+    return super(Function, function).apply
 
 
 def forward(
     operation: Operation, operands: Sequence[Any], outs: Sequence[Array], options: Options
 ) -> Any:
-    name = operation.name
-    if name in _INDICES:
-        with torch.no_grad():
-            return call(operation, tuple(operands), tuple(outs), options)
-    rule = _RULES.get(name) or (_FIRST_ORDER if name.endswith("_backward") else None)
-    if rule is None:
-        raise RuntimeError(f"{name} has no gradient, but an argument requires one; {_CURE}")
     if outs:
         raise RuntimeError(
-            f"out= has no gradient, but an argument of {name} requires one; omit out=, {_CURE}"
+            f"out= has no gradient, but an argument of {operation.name} requires one; "
+            f"omit out=, {_CURE}"
         )
-    for operand, argument in zip(operands, operation.operands):
-        if not isinstance(operand, _CONSTANT) and not isinstance(operand, Tensor):
-            raise TypeError(
-                f"{argument} has type {type(operand).__name__}, but another argument of {name} "
-                "requires a gradient; expected a tensor"
-            )
-    return Cukern.apply((rule, operation, options), *operands)
+    if is_transformed():
+        raise NotImplementedError(
+            f"{operation.name} does not work under the transforms of torch.func; use backward()"
+        )
+    return _recorder(operation, *map(type, operands))((operation, options), *operands)

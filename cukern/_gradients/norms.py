@@ -4,21 +4,21 @@ Rows that a block can hold, and that lie along memory, take the one-pass kernel.
 row skeleton gives the input's gradient, and PyTorch sums the parameters'.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache
 from math import prod
 from typing import Any
 
 import torch
+from torch.autograd import Function
 
 from cukern import _dtypes
 from cukern._arguments import Axis, sorted_axes
 from cukern._dispatch import call
 from cukern._dtypes import FLOAT32, FLOAT64, DType
-from cukern._gradients.rule import Pass, Rule
+from cukern._gradients import is_unallocated
 from cukern._layout import Ints
 from cukern._normalise import express_norm, parameter_views
-from cukern._plan import Array, ArraySpec, Call, Operation, Plan
+from cukern._plan import Array, ArraySpec, Call, Operation, Options, Plan
 from cukern._program.expression import Apply, Statistic, Value, apply, convert, parameter
 from cukern._program.kernel import cuda_bool
 from cukern._program.program import program_of
@@ -49,7 +49,7 @@ def _plan_one_pass(call: Call) -> Plan:
     inputs = {INPUTS[slot]: view for slot, view in views.items()}
     wanted = {"dx": inputs["x"].dtype}
     if copy_dtype:
-        wanted["copy"] = _dtypes.parse(copy_dtype, "dtype", _dtypes.FLOATS)
+        wanted["copy"] = copy_dtype
     if needs_weight:
         wanted["dweight"] = inputs["weight"].dtype
     if needs_bias:
@@ -88,76 +88,93 @@ def _plan_by_rows(call: Call) -> Plan:
 _ONE_PASS = Operation("norm_backward", _OPERANDS, _plan_one_pass)
 _BY_ROWS = Operation("norm_rows_backward", _OPERANDS, _plan_by_rows, _express_by_rows)
 
+_ALWAYS_HELD = widest_row(FLOAT64.itemsize)
 _axes = lru_cache(maxsize=256)(sorted_axes)
-_widest = lru_cache(maxsize=None)(widest_row)
+_widest = cache(widest_row)
 
 
-def norm_gradients(
-    centred: bool,
-    axis: Axis,
-    x: Array,
-    gradient: Array,
-    parameters: Sequence[Any],
-    needs: Sequence[bool],
-    carried: Array | None = None,
-    copy_dtype: Any = None,
-) -> tuple[Array, Array, Array | None, Array | None]:
-    """The gradient of x, the same as a `copy_dtype`, and those of the weight and the bias.
-
-    `parameters` are the weight, the bias, eps and weight_offset; `needs` is for the first two.
-    """
-    needs_weight, needs_bias = needs[0], needs[1]
-    operands = (x, gradient, carried, *parameters)
+def _takes_one_pass(x: Array, gradient: Array, axis: Axis) -> bool:
     shape, axes = x.shape, _axes(axis, x.ndim)
     fits = prod([shape[a] for a in axes]) <= _widest(max(x.itemsize, gradient.itemsize))
-    if fits and (x.ndim - 1 in axes or any([x.stride(a) == 1 for a in axes])):
-        results = call(
-            _ONE_PASS, operands, None, (centred, axis, copy_dtype, needs_weight, needs_bias)
-        )
-        dx, *rest = results if isinstance(results, tuple) else (results,)
-        dbias = rest.pop() if needs_bias else None
-        dweight = rest.pop() if needs_weight else None
-        return dx, rest.pop() if copy_dtype else dx, dweight, dbias
+    return fits and (x.ndim - 1 in axes or any([x.stride(a) == 1 for a in axes]))
 
-    def summed(terms: Array) -> Array:
-        real = torch.promote_types(terms.dtype, torch.float32)
-        others = [a + 1 for a in range(x.ndim) if a not in axes]
-        return terms[None].sum([0, *others], dtype=real)  # An empty list would mean all axes.
+
+def norm_gradients(operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The gradient of x, the same as a `copy_dtype`, and those of the weight and the bias.
+
+    `operands` are those that `_OPERANDS` names, and `options` those of `_plan_one_pass`.
+    """
+    centred, axis, copy_dtype, needs_weight, needs_bias = options
+    x, gradient = operands[0], operands[1]
+    if (axis == -1 and x.shape[-1] <= _ALWAYS_HELD) or _takes_one_pass(x, gradient, axis):
+        results = call(_ONE_PASS, operands, None, options)
+        if type(results) is not tuple:
+            return results, results, None, None
+        dweight = results[-1 - needs_bias] if needs_weight else None
+        return results[0], results[bool(copy_dtype)], dweight, results[-1] if needs_bias else None
+
+    others = [a for a in range(x.ndim) if a not in _axes(axis, x.ndim)]
+
+    def summed(terms: Array, like: Array) -> Array:
+        dtype = torch.promote_types(terms.dtype, like.dtype)  # 16-bit sums round only once.
+        return terms.sum(others, dtype=dtype) if others else terms
 
     results = call(_BY_ROWS, operands, None, (centred, axis, needs_weight))
-    dx, terms = results if needs_weight else (results, None)
-    return dx, dx, summed(terms) if needs_weight else None, summed(gradient) if needs_bias else None
+    dx, dweight = (results[0], summed(results[1], operands[3])) if needs_weight else (results, None)
+    return dx, dx, dweight, summed(gradient, operands[4]) if needs_bias else None
 
 
-def _backward(centred: bool, forward: Pass, gradient: Array) -> Sequence[Array | None]:
-    _, (axis, _), (x, *parameters), needs = forward
-    if not x.is_floating_point():
-        x = x.to(torch.float64 if x.itemsize > 2 else torch.float32)
-    dx, _, dweight, dbias = norm_gradients(centred, axis, x, gradient, parameters, needs[1:])
-    return dx if needs[0] else None, dweight, dbias, None, None
+class Norm(Function):
+    @staticmethod
+    def forward(ctx: Any, how: tuple[Operation, Options], *operands: Any) -> Array:
+        operation, options = how
+        result = call(operation, operands, None, options)
+        x, weight, bias, eps, weight_offset = operands
+        ctx.kept = "layer" in operation.name, options[0], eps, weight_offset
+        ctx.save_for_backward(x, weight, bias)
+        return result
 
-
-def _keep_sum(operands: Sequence[Any], results: Sequence[Array]) -> Sequence[Any]:
-    """The sum stands for both its addends."""
-    return results[1], operands[0].dtype, *operands[2:]
-
-
-def _backward_add(
-    centred: bool, forward: Pass, gradient: Array | None, carried: Array | None
-) -> Sequence[Array | None]:
-    _, (axis, _), (total, x_dtype, *parameters), needs = forward
-    dtotal, dx, dweight, dbias = carried, carried, None, None
-    if gradient is not None:
-        copy_dtype = x_dtype if needs[0] and x_dtype != total.dtype else None
-        dtotal, dx, dweight, dbias = norm_gradients(
-            centred, axis, total, gradient, parameters, needs[2:], carried, copy_dtype
+    @staticmethod
+    def backward(ctx: Any, gradient: Array) -> tuple[Array | None, ...]:
+        if is_unallocated(gradient):
+            return (None,) * 6
+        centred, axis, eps, weight_offset = ctx.kept
+        x, weight, bias = ctx.saved_tensors
+        _, needs_x, needs_weight, needs_bias, _, _ = ctx.needs_input_grad
+        if not needs_x and not x.is_floating_point():
+            x = x.to(torch.float64 if x.itemsize > 2 else torch.float32)
+        dx, _, dweight, dbias = norm_gradients(
+            (x, gradient, None, weight, bias, eps, weight_offset),
+            (centred, axis, None, needs_weight, needs_bias),
         )
-    return dx if needs[0] else None, dtotal if needs[1] else None, dweight, dbias, None, None
+        return None, dx if needs_x else None, dweight, dbias, None, None
 
 
-RULES = {
-    "layer_norm": Rule(partial(_backward, True)),
-    "rms_norm": Rule(partial(_backward, False)),
-    "add_layer_norm": Rule(partial(_backward_add, True), _keep_sum),
-    "add_rms_norm": Rule(partial(_backward_add, False), _keep_sum),
-}
+class AddNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, how: tuple[Operation, Options], *operands: Any) -> tuple[Array, Array]:
+        operation, options = how
+        results = call(operation, operands, None, options)
+        x, _, weight, bias, eps, weight_offset = operands
+        ctx.kept = "layer" in operation.name, options[0], eps, weight_offset, x.dtype
+        ctx.save_for_backward(results[1], weight, bias)  # The sum stands for both its addends.
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Array, carried: Array) -> tuple[Array | None, ...]:
+        _, needs_x, needs_residual, needs_weight, needs_bias, _, _ = ctx.needs_input_grad
+        if carried is not None and is_unallocated(carried):
+            carried = None
+        dtotal, dx, dweight, dbias = carried, carried, None, None
+        if gradient is not None and not is_unallocated(gradient):
+            centred, axis, eps, weight_offset, x_dtype = ctx.kept
+            total, weight, bias = ctx.saved_tensors
+            is_narrower = needs_x and x_dtype is not total.dtype
+            copy_dtype = _dtypes.parse(x_dtype, "x", _dtypes.FLOATS) if is_narrower else None
+            dtotal, dx, dweight, dbias = norm_gradients(
+                (total, gradient, carried, weight, bias, eps, weight_offset),
+                (centred, axis, copy_dtype, needs_weight, needs_bias),
+            )
+        dx, dresidual = dx if needs_x else None, dtotal if needs_residual else None
+        return None, dx, dresidual, dweight, dbias, None, None

@@ -1,11 +1,14 @@
 """The gradient of `pad`: the border, added back in a fixed order to the elements that it copied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import torch
+from torch.autograd import Function
 
-from cukern._gradients.rule import Pass, Rule
-from cukern._plan import Array
+from cukern._dispatch import call
+from cukern._gradients import is_unallocated
+from cukern._plan import Array, Operation, Options
 from cukern.padding import pad_arguments, widths_of
 
 
@@ -43,11 +46,17 @@ def _unpad(gradient: Array, axis: int, before: int, after: int, mode: str) -> Ar
     return total
 
 
-def _backward(forward: Pass, gradient: Array) -> Sequence[Array]:
-    pad_width, mode, _ = pad_arguments(forward.options[0])
-    for axis, (before, after) in enumerate(widths_of(pad_width, gradient.ndim)):
-        gradient = _unpad(gradient, axis, before, after, mode)
-    return (gradient,)
+class Pad(Function):
+    @staticmethod
+    def forward(ctx: Any, how: tuple[Operation, Options], array: Array) -> Array:
+        operation, ctx.options = how
+        return call(operation, (array,), None, ctx.options)
 
-
-RULES = {"pad": Rule(_backward, lambda operands, results: ())}
+    @staticmethod
+    def backward(ctx: Any, gradient: Array) -> tuple[None, Array]:
+        if is_unallocated(gradient):
+            return None, None
+        pad_width, mode, _ = pad_arguments(ctx.options[0])
+        for axis, (before, after) in enumerate(widths_of(pad_width, gradient.ndim)):
+            gradient = _unpad(gradient, axis, before, after, mode)
+        return None, gradient
