@@ -1,22 +1,38 @@
 """The one way into the kernels: describe the operands, find what is bound to them, and run it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 from cukern import _overlap
-from cukern._arrays import DESCRIBERS, spec_of
+from cukern._arrays import describe, library_of, spec_of
 from cukern._arrays.library import Detour, Library, Signature
 from cukern._arrays.numpy import simulates
 from cukern._dynamo import opaque
 from cukern._execute import Run, bind_plan
 from cukern._layout import span
-from cukern._plan import Array, ArraySpec, Call, Operation, Options, Plan
+from cukern._plan import Array, ArraySpec, Call, Check, Operation, Options, Plan
 from cukern._runtime import Device, install
+from cukern._shortcut import Shortcut, shortcut_for
 from cukern._skeletons.map import plan_elementwise
 
 COPY = Operation("copy", ("x",), plan_elementwise, lambda x: x)
+
+_MOST_PLANS = 4096
+_MOST_ALIKE = 4  # The shortcuts that a call may have to try.
+
+# By the operation and the shape of its first operand, the newest first.
+_shortcuts: dict[tuple[Operation, Any], tuple[Shortcut, ...]] = {}
+_SHAPED: set[type] = set()  # The types of array whose shape it is cheap and harmless to read.
+
+
+@dataclass(slots=True)
+class _Bound:
+    run: Run
+    checks: tuple[Check, ...] | None = None  # None for a detour, which ends in a call of its own.
+    calls: int = 0  # Those that no shortcut took.
 
 
 @opaque
@@ -29,18 +45,36 @@ def call(
     on `options`, so those that are equal must mean the same.
     """
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
-    key: list[Any] = [operation, options]
-    values = []
-    for operand in operands + outs:
-        describe = DESCRIBERS[type(operand)]
-        if describe is None:
-            key.append(type(operand))
-            values.append(operand)
-        else:
-            signature, value = describe(operand)
-            key.append(signature)
-            values.append(value)
-    return _bind(*key)(operands, values, outs)
+    first = operands[0]
+    for shortcut in _shortcuts.get((operation, type(first) in _SHAPED and first.shape), ()):
+        if (results := shortcut(operands, outs, options)) is not None:
+            return results
+
+    signatures, values = zip(*map(describe, operands + outs))
+    bound = _bind(operation, options, *signatures)
+    if bound.checks is not None:
+        for check in bound.checks:
+            check(values)
+        bound.calls += 1
+        # Ever more rarely, so that calls which oust one another's shortcuts lose little by it.
+        if bound.calls > 1 and bound.calls.bit_count() == 1:
+            _keep(operation, first, shortcut_for(operands, outs, options, bound.checks, bound.run))
+    return bound.run(operands, outs, *values)
+
+
+def _keep(operation: Operation, first: Any, shortcut: Shortcut) -> None:
+    if is_array := isinstance(describe(first)[0], tuple):
+        _SHAPED.add(type(first))
+    if len(_shortcuts) >= _MOST_PLANS:
+        _shortcuts.clear()
+    key = operation, is_array and first.shape
+    _shortcuts[key] = (shortcut, *_shortcuts.get(key, ()))[:_MOST_ALIKE]
+
+
+def forget_plans() -> None:
+    """Has every call planned afresh."""
+    _bind.cache_clear()
+    _shortcuts.clear()
 
 
 def argument_names(operation: Operation, out_count: int) -> tuple[str, ...]:
@@ -48,8 +82,8 @@ def argument_names(operation: Operation, out_count: int) -> tuple[str, ...]:
     return (*operation.operands, *outs)
 
 
-@lru_cache(maxsize=4096)
-def _bind(operation: Operation, options: Options, *signatures: Any) -> Run:
+@lru_cache(maxsize=_MOST_PLANS)
+def _bind(operation: Operation, options: Options, *signatures: Any) -> _Bound:
     count = len(operation.operands)
     names = argument_names(operation, len(signatures) - count)
     for name, signature in zip(names[count:], signatures[count:]):
@@ -79,7 +113,7 @@ def _bind(operation: Operation, options: Options, *signatures: Any) -> Run:
         device = device_at(index)
         plan = operation.plan(Call(operation, specs[:count], outs, options, device.target))
         streams = library.stream_getter(index)
-        run = bind_plan(operation.name, plan, library, device, streams, _to_numpy, bool(outs))
+        run = bind_plan(operation, plan, library, device, streams, bool(outs))
     if outs:
         libraries = [arrays[name].library for name in names[count:]]
         run = _guarding_outs(run, operation, options, plan, specs, names[count:], libraries)
@@ -88,7 +122,7 @@ def _bind(operation: Operation, options: Options, *signatures: Any) -> Run:
             run = _joining_streams(run, device, streams, other_library.stream_getter(index))
         if import_module("cukern._runtime.gpu").gpu_count() > 1:
             run = _on_device(run, library, index)
-    return run
+    return _Bound(run, plan.checks)
 
 
 def device_at(index: int | None) -> Device:
@@ -104,23 +138,18 @@ def _place(signature: Signature) -> str:
     return "the host" if signature.device is None else f"GPU {signature.device}"
 
 
-def _to_numpy(array: Array) -> Any:
-    describe: Any = DESCRIBERS[type(array)]
-    return describe(array)[0][0].to_numpy(array)
-
-
-def _detour(detour: Detour, operation: Operation, options: Options) -> Run:
+def _detour(detour: Detour, operation: Operation, options: Options) -> _Bound:
     """Detours sit above this module: they convert operands and `call` again."""
     forward = import_module(f"cukern._detours.{detour.value}").forward
-    return lambda operands, values, outs: forward(operation, operands, outs, options)
+    return _Bound(lambda operands, outs, *values: forward(operation, operands, outs, options))
 
 
 def _on_device(run: Run, library: Library, index: int) -> Run:
-    def run_on_device(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
+    def run_on_device(*arguments: Any) -> Any:
         if library.current_device() == index:
-            return run(operands, values, outs)
+            return run(*arguments)
         with library.using_device(index):
-            return run(operands, values, outs)
+            return run(*arguments)
 
     return run_on_device
 
@@ -128,13 +157,13 @@ def _on_device(run: Run, library: Library, index: int) -> Run:
 def _joining_streams(run: Run, gpu: Any, own_stream: Any, other_stream: Any) -> Run:
     """Orders the call within a second library's stream too."""
 
-    def run_joined(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
+    def run_joined(*arguments: Any) -> Any:
         own, other = own_stream(), other_stream()
         if own == other or gpu.is_capturing(own):  # A graph cannot wait for work outside it.
-            return run(operands, values, outs)
+            return run(*arguments)
         gpu.order(other, own)
         try:
-            return run(operands, values, outs)
+            return run(*arguments)
         finally:
             gpu.order(own, other)
 
@@ -162,7 +191,7 @@ def _guarding_outs(
                 (low, high), (out_low, out_high) = _byte_span(specs[other]), _byte_span(specs[out])
                 pairs.append((other, out, low - out_high, high - out_low, same))
 
-    def run_guarded(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
+    def run_guarded(operands: tuple[Any, ...], outs: tuple[Array, ...], *values: Any) -> Any:
         for other, out, nearest, farthest, same in pairs:
             distance = values[out] - values[other]
             if not nearest < distance < farthest or (same and distance == 0):
@@ -170,11 +199,14 @@ def _guarding_outs(
             if _overlap.overlaps(specs[other], specs[out], distance):
                 if other >= count:
                     raise ValueError("the arrays of out share memory; expected separate ones")
-                copied = (*operands[:other], call(COPY, (operands[other],)), *operands[other + 1 :])
-                return call(operation, copied, tuple(outs), options)
+                with library_of(operands[other]).temporaries():
+                    copy = call(COPY, (operands[other],))
+                return call(
+                    operation, (*operands[:other], copy, *operands[other + 1 :]), outs, options
+                )
         for library, array, name in zip(libraries, outs, names):
             library.prepare_to_write(array, name)
-        return run(operands, values, outs)
+        return run(operands, outs, *values)
 
     return run_guarded
 
@@ -182,3 +214,6 @@ def _guarding_outs(
 def _byte_span(spec: ArraySpec) -> tuple[int, int]:
     low, high = span(spec.shape, spec.strides)
     return low * spec.dtype.itemsize, high * spec.dtype.itemsize
+
+
+_bind.cache_clear, _clear = lambda: (_clear(), _shortcuts.clear()), _bind.cache_clear  # type: ignore

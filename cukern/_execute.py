@@ -1,79 +1,80 @@
-"""Binds a plan to a library and a device, as a function that does only what each call must."""
+"""Binds a plan to a library and a device, as a function that does only what each call must.
 
-from collections.abc import Callable, Sequence
+For `relu` of a CuPy array, that is:
+
+    def run(operands, outs, value0):
+        stream = current_stream()
+        result0 = allocate(shape, strides, dtype)
+        slots = (value0, result0.data.ptr)
+        launch(stream, slots)
+        return result0
+"""
+
+from collections.abc import Callable
 from typing import Any
 
+from cukern._arrays import library_of
 from cukern._arrays.library import Library
-from cukern._dtypes import UINT8
-from cukern._plan import Array, ArraySpec, Counted, Plan, Verified
+from cukern._plan import Counted, Operation, Plan, Verified
 from cukern._runtime import Device
+from cukern._script import Script, listed
 
-# Takes the operands, their slots' values (which it extends) and the `out` arrays.
-Run = Callable[[Sequence[Any], list[Any], Sequence[Array]], Any]
+# `run(operands, outs, *values)`, with the value of each operand's slot and then of each out's.
+Run = Callable[..., Any]
 
 
 def bind_plan(
-    name: str,
+    operation: Operation,
     plan: Plan,
     library: Library,
     device: Device,
     current_stream: Callable[[], int],
-    to_numpy: Callable[[Array], Any],
     has_outs: bool,
 ) -> Run:
-    """With `has_outs`, the values that the function takes end in the addresses of `out`."""
-    checks, wait, address = plan.checks, plan.wait, library.address
-    launchers = [device.launcher(launch) for launch in plan.launches]
-    scratch = [library.allocator(ArraySpec(UINT8, (size,), (1,))) for size in plan.scratch]
-    allocators = [library.allocator(spec) for spec in plan.results if not has_outs]
+    """The plan's checks are left to the caller."""
+    count, wait = len(operation.operands), plan.wait
+    values = [f"value{slot}" for slot in range(count + has_outs * len(plan.results))]
+    script = Script("operands", "outs", *values)
+    add, hold = script.add, script.hold
 
-    if len(launchers) == len(allocators) == 1 and not scratch and not wait:
-        (launch,), (allocate,) = launchers, allocators
+    def allocate(counted: int = 0) -> list[str]:
+        """Makes the results, of which the first few have the posted length."""
+        for index, spec in enumerate(plan.results):
+            function, strides, dtype = map(hold, library.allocator(spec))
+            shape = f"(posted,) + {hold(spec.shape[1:])}" if index < counted else hold(spec.shape)
+            add(f"result{index} = {function}({shape}, {strides}, {dtype})")
+        return [library.address.format(result) for result in results]
 
-        def run_one(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
-            for check in checks:
-                check(values)
-            result = allocate()
-            values.append(address(result))
-            launch(current_stream(), values)
-            return result
+    add(f"stream = {hold(current_stream)}()")
+    if wait:
+        refusal = f"waits for the GPU, which a graph cannot capture; pass {wait.avoided_by}"
+        add(f"if stream and {hold(device.is_capturing)}(stream):")  # Stream 0 cannot be captured.
+        add(f"    raise RuntimeError({hold(f'{operation.name} {refusal}')})")
 
-        return run_one
+    # Scratch returns to its library when the call ends, for later work on the same stream.
+    slots = values[:count]
+    for index, size in enumerate(plan.scratch):
+        add(f"owner{index}, scratch{index} = {hold(library.scratch)}({hold(size)}, stream)")
+        slots.append(f"scratch{index}")
+    results = [f"outs[{i}]" if has_outs else f"result{i}" for i in range(len(plan.results))]
+    addresses = values[count:] if has_outs or isinstance(wait, Counted) else allocate()
+    if wait:
+        add(f"mailbox = {hold(device.mailbox)}()")
+        slots.append("mailbox.address")
+    add(f"slots = {listed(slots + addresses)}")
+    for launch in plan.launches:
+        add(f"{hold(device.launcher(launch))}(stream, slots)")
 
-    finish = device.launcher(wait.finish) if isinstance(wait, Counted) else None
+    if isinstance(wait, Verified):
+        add("if mailbox.wait(stream):")
+        add(f"    raise {hold(_explain)}({hold(wait)}, operands)")
+    elif wait:
+        add("posted = mailbox.wait(stream)")
+        addresses = allocate(wait.results)
+        add(f"{hold(device.launcher(wait.finish))}(stream, slots + {listed(addresses)})")
+    add(f"return {', '.join(results)}")
+    return script.function()
 
-    def run(operands: Sequence[Any], values: list[Any], outs: Sequence[Array]) -> Any:
-        for check in checks:
-            check(values)
-        stream = current_stream()
-        if wait and device.is_capturing(stream):
-            raise RuntimeError(
-                f"{name} waits for the GPU, which a graph cannot capture; pass {wait.avoided_by}"
-            )
-        # Scratch returns to its library when this call ends, for later work on the same stream.
-        held = [allocate() for allocate in scratch] if scratch else ()
-        results = outs if has_outs or finish else [allocate() for allocate in allocators]
-        if held or wait:
-            mailbox = device.mailbox() if wait else None
-            extra = [*map(address, held), *([mailbox.address] if mailbox else ())]
-            values[len(operands) : len(operands)] = extra
-        if not has_outs:
-            values += map(address, results)
-        for launch in launchers:
-            launch(stream, values)
 
-        if wait and mailbox:
-            posted = mailbox.wait(stream)
-            if isinstance(wait, Verified):
-                if posted:
-                    raise wait.explain(lambda slot: to_numpy(operands[slot]))
-            elif finish:
-                first = plan.results[0]
-                counted = ArraySpec(first.dtype, (posted, *first.shape[1:]), first.strides)
-                allocate = library.allocator(counted)
-                results = [allocate() for _ in range(wait.results)]
-                results += [allocate() for allocate in allocators[wait.results :]]
-                finish(stream, [*values, *map(address, results)])
-        return results[0] if len(results) == 1 else tuple(results)
-
-    return run
+def _explain(wait: Verified, operands: tuple[Any, ...]) -> Exception:
+    return wait.explain(lambda slot: library_of(operands[slot]).to_numpy(operands[slot]))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cukern._dispatch import call
-from cukern._plan import Array, Check, Operation
+from cukern._plan import Array, Check, Operation, Options
 from cukern._program.expression import Scalar, Value, apply, as_floats, check, parameter
 from cukern._skeletons.map import plan_elementwise
 
@@ -53,9 +53,13 @@ def _activation(
     return Operation(name, ("x", *parameters), plan_elementwise, express)
 
 
-def _express_gelu(x: Value, approximate: Approximation) -> Value:
-    if approximate not in ("none", "tanh"):
+def _gelu_options(approximate: Any) -> Options:
+    if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
         raise ValueError(f"approximate is {approximate!r}; expected 'none' or 'tanh'")
+    return (approximate,)
+
+
+def _express_gelu(x: Value, approximate: Approximation) -> Value:
     return apply("activations", "gelu" if approximate == "none" else "gelu_tanh", *as_floats(x=x))
 
 
@@ -475,7 +479,7 @@ def gelu(x: Array, /, approximate: Approximation = "none", *, out: Array | None 
     >>> ck.gelu(np.array([-1.0, 2.0]))
     array([-0.15865525,  1.95449974])
     """
-    return call(_GELU, (x,), out, (approximate,))
+    return call(_GELU, (x,), out, _gelu_options(approximate))
 
 
 def swiglu(x: Array, /, *, gate: Array, out: Array | None = None) -> Array:
@@ -515,4 +519,4 @@ def geglu(
     >>> ck.geglu(np.array([3.0, 3.0]), gate=np.array([-1.0, 2.0]))
     array([-0.47596576,  5.86349921])
     """
-    return call(_GEGLU, (x, gate), out, (approximate,))
+    return call(_GEGLU, (x, gate), out, _gelu_options(approximate))

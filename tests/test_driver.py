@@ -53,6 +53,7 @@ class Machine(threading.local):
 
     context = None
     status = OK
+    capturing = False
 
     def __init__(self, launches):
         self.launches = launches
@@ -72,6 +73,10 @@ class Machine(threading.local):
     def set_context(self, context):
         self.context = context
         return (OK,)
+
+    def stream(self, device=None):
+        handle = stream_of(self.current if device is None else device)
+        return SimpleNamespace(ptr=handle, is_capturing=lambda: self.capturing)
 
     def allocate(self, size):
         host = np.empty(size, np.uint8)
@@ -139,14 +144,13 @@ def machine(device, monkeypatch):
     monkeypatch.setattr(compiler, "handle", int)
     monkeypatch.setattr(cupy.cuda, "Device", machine.using)
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: machine.current)
-    monkeypatch.setattr(
-        cupy.cuda, "get_current_stream", lambda index: SimpleNamespace(ptr=stream_of(index))
-    )
+    monkeypatch.setattr(cupy.cuda, "get_current_stream", machine.stream)
     allocator = cupy.cuda.get_allocator()
     cupy.cuda.set_allocator(machine.allocate)
     yield machine
     cupy.cuda.set_allocator(allocator)
-    for cached in (_dispatch._bind, gpu.gpu, gpu.gpu_count, gpu._launch_kernel):
+    _dispatch.forget_plans()
+    for cached in (gpu.gpu, gpu.gpu_count, gpu._launch_kernel):
         cached.cache_clear()
 
 

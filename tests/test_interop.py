@@ -11,7 +11,9 @@ import torch
 from numpy.testing import assert_array_equal
 
 import cukern as ck
-from cukern._arrays.torch import _UNDOCUMENTED
+from cukern._arrays.torch import TORCH
+from cukern._dtypes import BY_NAME
+from cukern._plan import ArraySpec
 from tests.support import libraries
 from tests.support.interop import (
     ALL_CALLS,
@@ -156,10 +158,11 @@ def test_host_and_gpu_do_not_mix(host, library):
 def test_undocumented_names_of_pytorch_mean_what_they_did():
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
-        assert _UNDOCUMENTED["current_stream"]()(0) == stream.cuda_stream
+        assert TORCH.stream_getter(0)() == stream.cuda_stream
     before = torch.cuda.memory_allocated()
+    allocate, *layout = TORCH.allocator(ArraySpec(BY_NAME["bfloat16"], (3, 5), (1, 3)))
 
-    made = _UNDOCUMENTED["empty_strided"]()((3, 5), (1, 3), torch.bfloat16)
+    made = allocate((3, 5), *layout)
 
     assert (made.shape, made.stride(), made.dtype) == ((3, 5), (1, 3), torch.bfloat16)
     assert made.device == torch.device("cuda", torch.cuda.current_device())

@@ -10,6 +10,10 @@ import numpy as np
 
 from cukern._layout import Ints
 from cukern._plan import Array, ArraySpec
+from cukern._script import Hold
+
+# A function of (shape, strides, dtype), and the last two of those in the library's own terms.
+Allocator = tuple[Callable[[Ints, Any, Any], Array], Any, Any]
 
 
 class Detour(enum.Enum):
@@ -47,11 +51,22 @@ class Library(ABC):
     """A library whose arrays kernels use in place."""
 
     strides_count_bytes: bool
-    address: Callable[[Array], int]
+    address: str  # The text of an expression for the address of the array `{}`.
 
     @abstractmethod
-    def allocator(self, spec: ArraySpec) -> Callable[[], Array]:
-        """A function that returns a new, gapless array on the current device."""
+    def likeness(self, name: str, array: Array, hold: Hold) -> str:
+        """The text of a condition on any object `name`.
+
+        It may hold only for what has the signature of `array`, misalignment apart.
+        """
+
+    @abstractmethod
+    def allocator(self, spec: ArraySpec) -> Allocator:
+        """What makes a new, gapless array on the current device."""
+
+    @abstractmethod
+    def scratch(self, size: int, stream: int) -> tuple[Any, int]:
+        """The owner and the address of some bytes, to be dropped as `temporaries` may be."""
 
     @abstractmethod
     def stream_getter(self, device: int | None) -> Callable[[], int]:

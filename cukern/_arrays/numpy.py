@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from cukern._arrays import is_element_aligned
-from cukern._arrays.library import Detour, Library
-from cukern._layout import PACK_BYTES
+from cukern._arrays.library import Allocator, Detour, Library
+from cukern._layout import PACK_BYTES, Ints
 from cukern._plan import Array, ArraySpec
 from cukern._runtime import install
+from cukern._script import Hold
 
 
 @cache
@@ -30,18 +31,23 @@ def simulates() -> bool:
 
 class NumPy(Library):
     strides_count_bytes = True
-    address = staticmethod(lambda array: array.ctypes.data)
+    address = "{}.ctypes.data"
 
-    def allocator(self, spec: ArraySpec) -> Callable[[], Array]:
-        dtype = spec.dtype.numpy
-        strides = [step * dtype.itemsize for step in spec.strides]
-        size = prod(spec.shape) * dtype.itemsize
+    def likeness(self, name: str, array: Array, hold: Hold) -> str:
+        kind, signature = hold(type(array)), hold(describe(array)[0])
+        return f"type({name}) is {kind} and {hold(describe)}({name})[0] == {signature}"
 
-        def allocate() -> Array:
-            memory = self.allocate_bytes(size)
-            return np.ndarray(spec.shape, dtype, memory, strides=strides if size else None)
+    def allocator(self, spec: ArraySpec) -> Allocator:
+        strides = [step * spec.dtype.itemsize for step in spec.strides]
+        return self._allocate, strides, spec.dtype.numpy
 
-        return allocate
+    def _allocate(self, shape: Ints, strides: Ints, dtype: np.dtype[Any]) -> Array:
+        size = prod(shape) * dtype.itemsize
+        return np.ndarray(shape, dtype, self.allocate_bytes(size), 0, strides if size else None)
+
+    def scratch(self, size: int, stream: int) -> tuple[Any, int]:
+        memory = self.allocate_bytes(size)
+        return memory, memory.ctypes.data
 
     def allocate_bytes(self, size: int) -> Array:
         """Aligned memory that ends on a whole pack, as a GPU's does."""

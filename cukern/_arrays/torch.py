@@ -10,29 +10,36 @@ import torch
 from torch.autograd import forward_ad
 
 from cukern import _dtypes
-from cukern._arrays.library import Detour, Library
+from cukern._arrays.library import Allocator, Detour, Library
 from cukern._plan import Array, ArraySpec
+from cukern._script import Hold
 
-# PyTorch does not document these two, which the code that torch.compile generates also calls.
-# Their public counterparts cost a microsecond and four microseconds more.
-_UNDOCUMENTED = {
-    "empty_strided": lambda: torch._C._dynamo.guards._empty_strided_cuda,
-    "current_stream": lambda: torch._C._cuda_getCurrentRawStream,
-}
+# PyTorch does not document the names in these two, which it made for torch.compile. Each has a
+# public counterpart that costs a call one to four microseconds more.
+_core, _guards = torch._C, torch._C._dynamo.guards
 
 _is_grad_enabled = torch.is_grad_enabled
 
 
 class Torch(Library):
     strides_count_bytes = False
-    address = staticmethod(torch.Tensor.data_ptr)
+    address = "{}.data_ptr()"
 
-    def allocator(self, spec: ArraySpec) -> Callable[[], Array]:
-        dtype = getattr(torch, spec.dtype.name)
-        return partial(_UNDOCUMENTED["empty_strided"](), spec.shape, spec.strides, dtype)
+    def likeness(self, name: str, array: Array, hold: Hold) -> str:
+        # It compares type, dtype, device, shape, strides, `requires_grad` and dispatch keys.
+        guards = _guards.TensorGuards(array, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        alike = f"{hold(guards.check)}({name}) and {hold(forward_ad)}._current_level < 0"
+        return f"{alike} and not {hold(_is_grad_enabled)}()" if array.requires_grad else alike
+
+    def allocator(self, spec: ArraySpec) -> Allocator:
+        return _guards._empty_strided_cuda, spec.strides, getattr(torch, spec.dtype.name)
+
+    def scratch(self, size: int, stream: int) -> tuple[Any, int]:
+        memory = _guards._empty_strided_cuda((size,), (1,), torch.uint8)
+        return memory, memory.data_ptr()
 
     def stream_getter(self, device: int | None) -> Callable[[], int]:
-        return partial(_UNDOCUMENTED["current_stream"](), device)
+        return partial(_core._cuda_getCurrentRawStream, device)
 
     def current_device(self) -> int:
         return torch.cuda.current_device()
@@ -72,6 +79,10 @@ def describe(tensor: Array) -> tuple[Hashable, int]:
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
         raise NotImplementedError(
             "a tensor has a tangent, but cukern has no forward-mode derivatives; use backward()"
+        )
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "torch.jit.trace would record a result of cukern's as a constant; use torch.compile"
         )
     if tensor.requires_grad and _is_grad_enabled():
         return Detour.GRADIENT, 0
