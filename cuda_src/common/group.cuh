@@ -5,6 +5,10 @@
 
 namespace cukern {
 
+__device__ constexpr int power_of_two_from(int n) {
+  return n <= 1 ? 1 : 2 * power_of_two_from((n + 1) / 2);
+}
+
 // `kMembers` lanes, `kSpacing` apart, of one warp or (`kWholeBlock`) of every warp in the block.
 // A warp has a seat for 32 / kMembers groups.
 template <int kMembers, int kSpacing, bool kWholeBlock, int kMostWarps = kWarpSize>
@@ -26,8 +30,7 @@ struct Group {
   __device__ static T reduce(T value, Combine combine) {
     value = warp_reduce<kMembers, kSpacing>(value, combine);
     if constexpr (kWholeBlock) {
-      constexpr int kReaders = smaller(kMembers, kMostWarps);
-      static_assert((kReaders & (kReaders - 1)) == 0);
+      constexpr int kReaders = smaller(kMembers, power_of_two_from(kMostWarps));
       auto& partials = shared<Array<Array<T, kSeats>, kMostWarps>>();
       __syncthreads();  // An earlier reduction may still be reading them.
       if (member() == 0) partials[warp_index()][seat()] = value;
