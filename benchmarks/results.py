@@ -38,20 +38,17 @@ def time_of(case: Record, contender: str) -> float | None:
     return None if contender in case["errors"] else case["times"].get(contender)
 
 
-def our_time(case: Record) -> float | None:
-    """The slower of cukern's times with CuPy arrays and with tensors."""
-    return max(filter(None, (time_of(case, name) for name in HELD_TO_TARGETS)), default=None)
-
-
-def speed(case: Record, rival: str, copy: float) -> float | None:
-    """cukern's speed as a multiple of that of a peer, of "copy", or of the best "eager" peer."""
+def speed(
+    case: Record, rival: str, copy: float, among: Iterable[str] = HELD_TO_TARGETS
+) -> float | None:
+    """The speed of the slowest of `among`, over that of a peer, "copy" or the best "eager" peer."""
     if rival == "copy":
         theirs = case["bytes"] and case["bytes"] / copy
     elif rival == "eager":
         theirs = min(filter(None, (time_of(case, "torch"), time_of(case, "cupy"))), default=None)
     else:
         theirs = time_of(case, rival)
-    ours = our_time(case)
+    ours = max(filter(None, (time_of(case, name) for name in among)), default=None)
     return theirs / ours if theirs and ours else None
 
 
