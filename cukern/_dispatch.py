@@ -1,6 +1,6 @@
 """The one way into the kernels: describe the operands, find what is bound to them, and run it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
@@ -11,27 +11,40 @@ from cukern._arrays import describe, library_of, spec_of
 from cukern._arrays.library import Detour, Library, Signature
 from cukern._arrays.numpy import simulates
 from cukern._dynamo import opaque
-from cukern._execute import Run, bind_plan
+from cukern._execute import value_names, write_plan
 from cukern._layout import span
-from cukern._plan import Array, ArraySpec, Call, Check, Operation, Options, Plan
+from cukern._plan import (
+    OPERATIONS,
+    Array,
+    ArraySpec,
+    Call,
+    Check,
+    Operation,
+    Options,
+    Plan,
+    Shortcut,
+)
 from cukern._runtime import Device, install
-from cukern._shortcut import Shortcut, shortcut_for
+from cukern._script import Script, listed
+from cukern._shortcut import shortcut_for
 from cukern._skeletons.map import plan_elementwise
 
 COPY = Operation("copy", ("x",), plan_elementwise, lambda x: x)
 
 _MOST_PLANS = 4096
+_MOST_SHAPES = 512  # That have shortcuts, for each operation.
 _MOST_ALIKE = 4  # The shortcuts that a call may have to try.
-
-# By the operation and the shape of its first operand, the newest first.
-_shortcuts: dict[tuple[Operation, Any], tuple[Shortcut, ...]] = {}
 _SHAPED: set[type] = set()  # The types of array whose shape it is cheap and harmless to read.
+
+# `run(operands, outs, *values)`, with the value of each operand's slot and then of each out's.
+Run = Callable[..., Any]
 
 
 @dataclass(slots=True)
 class _Bound:
     run: Run
-    checks: tuple[Check, ...] | None = None  # None for a detour, which ends in a call of its own.
+    checks: tuple[Check, ...] = ()
+    body: Script | None = None  # What a shortcut runs. A detour has none: it ends in another call.
     calls: int = 0  # Those that no shortcut took.
 
 
@@ -46,35 +59,35 @@ def call(
     """
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
     first = operands[0]
-    for shortcut in _shortcuts.get((operation, type(first) in _SHAPED and first.shape), ()):
+    for shortcut in operation.shortcuts.get(type(first) in _SHAPED and first.shape, ()):
         if (results := shortcut(operands, outs, options)) is not None:
             return results
 
     signatures, values = zip(*map(describe, operands + outs))
     bound = _bind(operation, options, *signatures)
-    if bound.checks is not None:
-        for check in bound.checks:
-            check(values)
-        bound.calls += 1
-        # Ever more rarely, so that calls which oust one another's shortcuts lose little by it.
-        if bound.calls > 1 and bound.calls.bit_count() == 1:
-            _keep(operation, first, shortcut_for(operands, outs, options, bound.checks, bound.run))
+    for check in bound.checks:
+        check(values)
+    bound.calls += 1
+    # Ever more rarely, so that calls which oust one another's shortcuts lose little by it.
+    if bound.body and bound.calls > 1 and bound.calls.bit_count() == 1:
+        _keep(operation, first, shortcut_for(operands, outs, options, bound.checks, bound.body))
     return bound.run(operands, outs, *values)
 
 
 def _keep(operation: Operation, first: Any, shortcut: Shortcut) -> None:
     if is_array := isinstance(describe(first)[0], tuple):
         _SHAPED.add(type(first))
-    if len(_shortcuts) >= _MOST_PLANS:
-        _shortcuts.clear()
-    key = operation, is_array and first.shape
-    _shortcuts[key] = (shortcut, *_shortcuts.get(key, ()))[:_MOST_ALIKE]
+    shortcuts, shape = operation.shortcuts, is_array and first.shape
+    if len(shortcuts) >= _MOST_SHAPES:
+        shortcuts.clear()
+    shortcuts[shape] = (shortcut, *shortcuts.get(shape, ()))[:_MOST_ALIKE]
 
 
 def forget_plans() -> None:
     """Has every call planned afresh."""
     _bind.cache_clear()
-    _shortcuts.clear()
+    for operation in list(OPERATIONS.values()):
+        operation.shortcuts.clear()
 
 
 def argument_names(operation: Operation, out_count: int) -> tuple[str, ...]:
@@ -112,17 +125,22 @@ def _bind(operation: Operation, options: Options, *signatures: Any) -> _Bound:
     with library.using_device(index):
         device = device_at(index)
         plan = operation.plan(Call(operation, specs[:count], outs, options, device.target))
-        streams = library.stream_getter(index)
-        run = bind_plan(operation, plan, library, device, streams, bool(outs))
+        body = write_plan(operation, plan, bool(outs), library, device, index)
+    parameters = ("operands", "outs", *value_names(len(signatures)))
+    run = plain = body.function(*parameters)
     if outs:
         libraries = [arrays[name].library for name in names[count:]]
         run = _guarding_outs(run, operation, options, plan, specs, names[count:], libraries)
-    if index is not None:
-        for other_library in {signature.library for signature in arrays.values()} - {library}:
-            run = _joining_streams(run, device, streams, other_library.stream_getter(index))
-        if import_module("cukern._runtime.gpu").gpu_count() > 1:
-            run = _on_device(run, library, index)
-    return _Bound(run, plan.checks)
+    for other_library in {signature.library for signature in arrays.values()} - {library}:
+        streams = library.stream_getter(index), other_library.stream_getter(index)
+        run = _joining_streams(run, device, *streams)
+    if run is not plain:
+        body = Script()
+        body.add(f"return {body.hold(run)}{listed(parameters)}")
+    if index is not None and import_module("cukern._runtime.gpu").gpu_count() > 1:
+        run, body = _on_device(run, library, index), Script(body)
+        body.add(f"if {body.hold(library.current_device)}() != {body.hold(index)}: return None")
+    return _Bound(run, plan.checks, body)
 
 
 def device_at(index: int | None) -> Device:
@@ -216,4 +234,5 @@ def _byte_span(spec: ArraySpec) -> tuple[int, int]:
     return low * spec.dtype.itemsize, high * spec.dtype.itemsize
 
 
-_bind.cache_clear, _clear = lambda: (_clear(), _shortcuts.clear()), _bind.cache_clear  # type: ignore
+_clear = _bind.cache_clear
+_bind.cache_clear = lambda: (_clear(), [o.shortcuts.clear() for o in list(OPERATIONS.values())])  # type: ignore

@@ -1,79 +1,77 @@
-"""Binds a plan to a library and a device, as a function that does only what each call must.
+"""Writes a plan, for one library and device, as the lines that each call must run and no others.
 
-For `relu` of a CuPy array, that is:
+They take `operands`, `outs` and the `value_names`. For `relu` of a tensor they come to:
 
-    def run(operands, outs, value0):
-        stream = current_stream()
-        result0 = allocate(shape, strides, dtype)
-        slots = (value0, result0.data.ptr)
-        launch(stream, slots)
-        return result0
+    stream = current_stream(0)
+    result0 = empty_strided((4096,), (1,), float32)
+    address0 = result0.data_ptr()
+    buffer, config, parameters = per_thread.buffers
+    pack(buffer, 0, head, stream, tail, value0, address0)
+    if status := launch_kernel(config, function, parameters, None): check((status,))
+    return result0
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from cukern._arrays import library_of
 from cukern._arrays.library import Library
 from cukern._plan import Counted, Operation, Plan, Verified
-from cukern._runtime import Device
-from cukern._script import Script, listed
-
-# `run(operands, outs, *values)`, with the value of each operand's slot and then of each out's.
-Run = Callable[..., Any]
+from cukern._runtime import Device, write_launch
+from cukern._script import Script
 
 
-def bind_plan(
+def value_names(count: int) -> list[str]:
+    """For the value of each operand's slot, and then of each out's."""
+    return [f"value{slot}" for slot in range(count)]
+
+
+def write_plan(
     operation: Operation,
     plan: Plan,
+    has_outs: bool,
     library: Library,
     device: Device,
-    current_stream: Callable[[], int],
-    has_outs: bool,
-) -> Run:
+    index: int | None,
+) -> Script:
     """The plan's checks are left to the caller."""
-    count, wait = len(operation.operands), plan.wait
-    values = [f"value{slot}" for slot in range(count + has_outs * len(plan.results))]
-    script = Script("operands", "outs", *values)
+    script, wait, count = Script(), plan.wait, len(operation.operands)
     add, hold = script.add, script.hold
 
     def allocate(counted: int = 0) -> list[str]:
         """Makes the results, of which the first few have the posted length."""
-        for index, spec in enumerate(plan.results):
-            function, strides, dtype = map(hold, library.allocator(spec))
-            shape = f"(posted,) + {hold(spec.shape[1:])}" if index < counted else hold(spec.shape)
-            add(f"result{index} = {function}({shape}, {strides}, {dtype})")
-        return [library.address.format(result) for result in results]
+        for i, spec in enumerate(plan.results):
+            shape = f"(posted,) + {hold(spec.shape[1:])}" if i < counted else hold(spec.shape)
+            add(library.allocation(f"result{i}", shape, spec, hold))
+            add(f"address{i} = {library.address(f'result{i}')}")
+        return [f"address{i}" for i in range(len(plan.results))]
 
-    add(f"stream = {hold(current_stream)}()")
+    add(f"stream = {library.stream(index, hold)}")
     if wait:
-        refusal = f"waits for the GPU, which a graph cannot capture; pass {wait.avoided_by}"
+        refusal = f"{operation.name} waits for the GPU, which a graph cannot capture"
         add(f"if stream and {hold(device.is_capturing)}(stream):")  # Stream 0 cannot be captured.
-        add(f"    raise RuntimeError({hold(f'{operation.name} {refusal}')})")
+        add(f"    raise RuntimeError({hold(f'{refusal}; pass {wait.avoided_by}')})")
 
-    # Scratch returns to its library when the call ends, for later work on the same stream.
+    values = value_names(count + has_outs * len(plan.results))
     slots = values[:count]
-    for index, size in enumerate(plan.scratch):
-        add(f"owner{index}, scratch{index} = {hold(library.scratch)}({hold(size)}, stream)")
-        slots.append(f"scratch{index}")
-    results = [f"outs[{i}]" if has_outs else f"result{i}" for i in range(len(plan.results))]
+    # Scratch returns to its library when the call ends, for later work on the same stream.
+    for i, size in enumerate(plan.scratch):
+        add(f"scratch{i} = {library.scratch(f'owner{i}', size, hold)}")
+        slots.append(f"scratch{i}")
     addresses = values[count:] if has_outs or isinstance(wait, Counted) else allocate()
     if wait:
         add(f"mailbox = {hold(device.mailbox)}()")
         slots.append("mailbox.address")
-    add(f"slots = {listed(slots + addresses)}")
     for launch in plan.launches:
-        add(f"{hold(device.launcher(launch))}(stream, slots)")
+        write_launch(script, device.launcher(launch), slots + addresses)
 
     if isinstance(wait, Verified):
-        add("if mailbox.wait(stream):")
-        add(f"    raise {hold(_explain)}({hold(wait)}, operands)")
+        add(f"if mailbox.wait(stream): raise {hold(_explain)}({hold(wait)}, operands)")
     elif wait:
         add("posted = mailbox.wait(stream)")
-        addresses = allocate(wait.results)
-        add(f"{hold(device.launcher(wait.finish))}(stream, slots + {listed(addresses)})")
+        write_launch(script, device.launcher(wait.finish), slots + allocate(wait.results))
+    results = [f"outs[{i}]" if has_outs else f"result{i}" for i in range(len(plan.results))]
     add(f"return {', '.join(results)}")
-    return script.function()
+    return script
 
 
 def _explain(wait: Verified, operands: tuple[Any, ...]) -> Exception:

@@ -5,7 +5,7 @@ scalar's value, 0 for None), the scratch arrays, the mailbox if the plan waits, 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import gcd
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -101,6 +101,12 @@ class Plan(NamedTuple):
     wait: Counted | Verified | None = None
 
 
+Options = tuple[Hashable, ...]
+
+# Takes operands, outs and options. It gives the results, or None if the call is not of its kind.
+Shortcut = Callable[[tuple[Any, ...], tuple[Array, ...], Options], Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Operation:
     """A public function, less its signature."""
@@ -110,6 +116,8 @@ class Operation:
     plan: Callable[[Call], Plan]
     # `express(*operands, *options)` gives the results as expressions, where the operation has any.
     express: Callable[..., Any] | None = None
+    # Those of its warm calls, by the shape of the first operand, the newest first.
+    shortcuts: dict[Any, tuple[Shortcut, ...]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         OPERATIONS[id(self)] = self
@@ -117,5 +125,3 @@ class Operation:
 
 # By `id`, which is how one passes through a graph that holds only plain data.
 OPERATIONS: WeakValueDictionary[int, Operation] = WeakValueDictionary()
-
-Options = tuple[Hashable, ...]

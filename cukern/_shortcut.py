@@ -1,28 +1,25 @@
-"""The fast path: a function that recognises the calls that are like one already made.
+"""The fast path: a function that recognises the calls that are like an earlier one, and runs them.
 
 It asks each operand only whether it is as before, which is several times quicker than describing
-it. For `leaky_relu` of a CuPy array, that is:
+it. For `leaky_relu` of a CuPy array it comes to:
 
     def shortcut(operands, outs, options):
-        x0, x1 = operands
-        if not outs and options == () and type(x0) is ndarray and x0.shape == (4096,) and ...:
-            if x1 is not slope:
-                check((value0, x1))
-            return run(operands, outs, value0, x1)
+        x0, value1 = operands
+        if not (not outs and options == () and type(x0) is ndarray and x0.shape == (4096,) ...):
+            return None
+        if value1 is not slope: check((value0, value1))
+        ...  # The lines of the plan.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from cukern._arrays import DESCRIBERS, describe
 from cukern._arrays.library import Signature
-from cukern._execute import Run
+from cukern._execute import value_names
 from cukern._layout import PACK_BYTES
-from cukern._plan import Array, Check, Options
+from cukern._plan import Array, Check, Options, Shortcut
 from cukern._script import Script, listed
-
-# Gives the result of a call, or None if the call is not of its kind.
-Shortcut = Callable[[tuple[Any, ...], tuple[Array, ...], Options], Any]
 
 
 def shortcut_for(
@@ -30,35 +27,35 @@ def shortcut_for(
     outs: tuple[Array, ...],
     options: Options,
     checks: Sequence[Check],
-    run: Run,
+    body: Script,
 ) -> Shortcut:
-    """`run` is what is bound to this call, which has passed `checks`. No array is kept."""
-    script = Script("operands", "outs", "options")
+    """`body` runs this call, which has passed `checks`. None of its arrays is kept."""
+    script = Script(body)
     add, hold = script.add, script.hold
-    names = [f"x{slot}" for slot in range(len(operands))]
-    add(f"{listed(names)} = operands")
-    names += [f"outs[{index}]" for index in range(len(outs))]
-
+    values = value_names(len(operands + outs))
     alike = [f"len(outs) == {len(outs)}" if outs else "not outs", f"options == {hold(options)}"]
-    values, changed = [], []
-    for slot, (name, operand) in enumerate(zip(names, operands + outs)):
+    names, conversions, changes = [], [], []
+    for slot, (operand, value) in enumerate(zip(operands + outs, values)):
         signature, describer = describe(operand)[0], DESCRIBERS[type(operand)]
+        name = f"x{slot}" if describer else value
+        if slot < len(operands):
+            names.append(name)
+        else:
+            name = f"outs[{slot - len(operands)}]"
         if operand is None:
             alike.append(f"{name} is None")
-            values.append(name)
         elif isinstance(signature, type):
             alike.append(f"type({name}) is {hold(type(operand))}")
-            values.append(f"{hold(describer)}({name})[1]" if describer else name)
-            changed.append(f"{name} is not {hold(operand)}")
+            changes.append(f"{name} is not {hold(operand)}")
+            if describer:
+                conversions.append(f"{value} = {hold(describer)}({name})[1]")
         else:
             library, *_, misalignment = Signature(*signature)
-            address = f"(value{slot} := {library.address.format(name)})"
+            address = f"({value} := {library.address(name)})"
             alike.append(library.likeness(name, operand, hold))
             alike.append(f"{address} % {PACK_BYTES} == {hold(misalignment)}")
-            values.append(f"value{slot}")
 
-    add(f"if {' and '.join(alike)}:")
-    for check in checks if changed else ():
-        add(f"    if {' or '.join(changed)}: {hold(check)}({listed(values)})")
-    add(f"    return {hold(run)}(operands, outs, {', '.join(values)})")
-    return script.function()
+    add(f"{listed(names)} = operands", f"if not ({' and '.join(alike)}): return None", *conversions)
+    if changes:
+        add(*[f"if {' or '.join(changes)}: {hold(check)}({listed(values)})" for check in checks])
+    return script.function("operands", "outs", "options")

@@ -12,8 +12,6 @@ from numpy.testing import assert_array_equal
 
 import cukern as ck
 from cukern._arrays.torch import TORCH
-from cukern._dtypes import BY_NAME
-from cukern._plan import ArraySpec
 from tests.support import libraries
 from tests.support.interop import (
     ALL_CALLS,
@@ -159,10 +157,10 @@ def test_undocumented_names_of_pytorch_mean_what_they_did():
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         assert TORCH.stream_getter(0)() == stream.cuda_stream
+    x = torch.zeros(5, 3, dtype=torch.bfloat16, device="cuda").T
     before = torch.cuda.memory_allocated()
-    allocate, *layout = TORCH.allocator(ArraySpec(BY_NAME["bfloat16"], (3, 5), (1, 3)))
 
-    made = allocate((3, 5), *layout)
+    made = ck.relu(x)
 
     assert (made.shape, made.stride(), made.dtype) == ((3, 5), (1, 3), torch.bfloat16)
     assert made.device == torch.device("cuda", torch.cuda.current_device())

@@ -1,34 +1,25 @@
 """CuPy arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
-from math import prod
 from typing import Any
 
 import cupy
 import numpy as np
 
-from cukern._arrays.library import Allocator, Library
+from cukern._arrays.library import Library
 from cukern._dtypes import FLOAT8, UINT8
-from cukern._layout import Ints, dense_strides
+from cukern._layout import dense_strides
 from cukern._plan import Array, ArraySpec
 from cukern._script import Hold
-
-_new = cupy.ndarray.__mro__[1].__new__
-
-
-def _allocate(shape: Ints, strides: Ints | None, dtype: np.dtype[Any]) -> Array:
-    """`cupy.ndarray(...)` by the two undocumented steps that it takes, in a third less time."""
-    array = _new(cupy.ndarray)
-    if strides is None:
-        array._init(shape, dtype)
-    else:
-        array._init(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize), strides)
-    return array
 
 
 def _is_capturing(stream: int) -> bool:
     return stream != 0 and cupy.cuda.get_current_stream().is_capturing()
+
+
+def _temporary(size: int, stream: int) -> Any:
+    return (cupy.cuda.malloc_async if _is_capturing(stream) else cupy.cuda.alloc)(size)
 
 
 class CuPy(Library):
@@ -38,32 +29,38 @@ class CuPy(Library):
     """
 
     strides_count_bytes = True
-    address = "{}.data.ptr"
 
     def likeness(self, name: str, array: Array, hold: Hold) -> str:
+        # `flags.c_contiguous` without making the flags, which CuPy does not document.
+        strides = "_c_contiguous" if array._c_contiguous else f"strides == {hold(array.strides)}"
         return (
             f"type({name}) is {hold(type(array))} and {name}.dtype is {hold(array.dtype)}"
-            f" and {name}.shape == {hold(array.shape)} and {name}.strides == {hold(array.strides)}"
+            f" and {name}.shape == {hold(array.shape)} and {name}.{strides}"
             f" and {name}.data.device_id == {hold(array.data.device_id)}"
         )
 
-    def allocator(self, spec: ArraySpec) -> Allocator:
-        dtype = (UINT8 if spec.dtype is FLOAT8 else spec.dtype).numpy  # CuPy has no float8.
-        if 0 in spec.shape or spec.strides == dense_strides(spec.shape):
-            return _allocate, None, dtype
-        return _allocate, tuple([step * dtype.itemsize for step in spec.strides]), dtype
+    def address(self, name: str) -> str:
+        return f"{name}.data.ptr"
 
-    def scratch(self, size: int, stream: int) -> tuple[Any, int]:
-        memory = (cupy.cuda.malloc_async if _is_capturing(stream) else cupy.cuda.alloc)(size)
-        return memory, memory.ptr
+    def allocation(self, name: str, shape: str, spec: ArraySpec, hold: Hold) -> str:
+        dtype = (UINT8 if spec.dtype is FLOAT8 else spec.dtype).numpy  # CuPy has no float8.
+        arguments = f"{shape}, {hold(dtype)}"
+        if 0 not in spec.shape and spec.strides != dense_strides(spec.shape):
+            strides = tuple([step * dtype.itemsize for step in spec.strides])
+            arguments += f", {hold(cupy.cuda.alloc)}({hold(spec.span_bytes)}), {hold(strides)}"
+        # The two undocumented steps of `cupy.ndarray(...)`, which takes nearly twice as long.
+        new = f"{hold(cupy.ndarray.__base__.__new__)}({hold(cupy.ndarray)})"
+        return f"{name} = {new}; {name}._init({arguments})"
+
+    def scratch(self, name: str, size: int, hold: Hold) -> str:
+        return f"({name} := {hold(_temporary)}({hold(size)}, stream)).ptr"
+
+    def stream(self, device: int | None, hold: Hold) -> str:
+        return f"{hold(cupy.cuda.get_current_stream)}({hold(device)}).ptr"
 
     def temporaries(self) -> AbstractContextManager[Any]:
         capturing = _is_capturing(cupy.cuda.get_current_stream().ptr)
         return cupy.cuda.using_allocator(cupy.cuda.malloc_async) if capturing else nullcontext()
-
-    def stream_getter(self, device: int | None) -> Callable[[], int]:
-        current = cupy.cuda.get_current_stream
-        return lambda: current(device).ptr
 
     def current_device(self) -> int:
         return cupy.cuda.runtime.getDevice()

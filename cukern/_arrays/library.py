@@ -10,10 +10,7 @@ import numpy as np
 
 from cukern._layout import Ints
 from cukern._plan import Array, ArraySpec
-from cukern._script import Hold
-
-# A function of (shape, strides, dtype), and the last two of those in the library's own terms.
-Allocator = tuple[Callable[[Ints, Any, Any], Array], Any, Any]
+from cukern._script import Hold, Script
 
 
 class Detour(enum.Enum):
@@ -48,29 +45,36 @@ class Signature(NamedTuple):
 
 
 class Library(ABC):
-    """A library whose arrays kernels use in place."""
+    """A library whose arrays kernels use in place.
+
+    What every call does with them is given as the text of an expression, for a `Script`.
+    """
 
     strides_count_bytes: bool
-    address: str  # The text of an expression for the address of the array `{}`.
 
     @abstractmethod
     def likeness(self, name: str, array: Array, hold: Hold) -> str:
-        """The text of a condition on any object `name`.
-
-        It may hold only for what has the signature of `array`, misalignment apart.
-        """
+        """Whether the plans for `array` suit `name`, which may be anything, if it is as aligned."""
 
     @abstractmethod
-    def allocator(self, spec: ArraySpec) -> Allocator:
-        """What makes a new, gapless array on the current device."""
+    def address(self, name: str) -> str: ...
 
     @abstractmethod
-    def scratch(self, size: int, stream: int) -> tuple[Any, int]:
-        """The owner and the address of some bytes, to be dropped as `temporaries` may be."""
+    def allocation(self, name: str, shape: str, spec: ArraySpec, hold: Hold) -> str:
+        """A statement that makes `name` a new, gapless array on the current device."""
 
     @abstractmethod
+    def scratch(self, name: str, size: int, hold: Hold) -> str:
+        """The address of new bytes for work on `stream`, which `name` owns as a temporary."""
+
+    @abstractmethod
+    def stream(self, device: int | None, hold: Hold) -> str:
+        """The handle of the library's current stream."""
+
     def stream_getter(self, device: int | None) -> Callable[[], int]:
-        """A function that returns the handle of the library's current stream."""
+        script = Script()
+        script.add(f"return {self.stream(device, script.hold)}")
+        return script.function()
 
     @abstractmethod
     def current_device(self) -> int | None: ...

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from math import prod
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cukern._arrays import is_element_aligned
-from cukern._arrays.library import Allocator, Detour, Library
+from cukern._arrays.library import Detour, Library
 from cukern._layout import PACK_BYTES, Ints
 from cukern._plan import Array, ArraySpec
 from cukern._runtime import install
@@ -31,30 +31,31 @@ def simulates() -> bool:
 
 class NumPy(Library):
     strides_count_bytes = True
-    address = "{}.ctypes.data"
 
     def likeness(self, name: str, array: Array, hold: Hold) -> str:
         kind, signature = hold(type(array)), hold(describe(array)[0])
         return f"type({name}) is {kind} and {hold(describe)}({name})[0] == {signature}"
 
-    def allocator(self, spec: ArraySpec) -> Allocator:
-        strides = [step * spec.dtype.itemsize for step in spec.strides]
-        return self._allocate, strides, spec.dtype.numpy
+    def address(self, name: str) -> str:
+        return f"{name}.ctypes.data"
 
-    def _allocate(self, shape: Ints, strides: Ints, dtype: np.dtype[Any]) -> Array:
-        size = prod(shape) * dtype.itemsize
-        return np.ndarray(shape, dtype, self.allocate_bytes(size), 0, strides if size else None)
+    def allocation(self, name: str, shape: str, spec: ArraySpec, hold: Hold) -> str:
+        return f"{name} = {hold(self._allocate)}({shape}, {hold(spec)})"
 
-    def scratch(self, size: int, stream: int) -> tuple[Any, int]:
-        memory = self.allocate_bytes(size)
-        return memory, memory.ctypes.data
+    def scratch(self, name: str, size: int, hold: Hold) -> str:
+        return self.address(f"({name} := {hold(self)}.allocate_bytes({hold(size)}))")
+
+    def stream(self, device: int | None, hold: Hold) -> str:
+        return "0"
+
+    def _allocate(self, shape: Ints, spec: ArraySpec) -> Array:
+        size = prod(shape) * spec.dtype.itemsize
+        strides = [step * spec.dtype.itemsize for step in spec.strides] if size else None
+        return np.ndarray(shape, spec.dtype.numpy, self.allocate_bytes(size), 0, strides)
 
     def allocate_bytes(self, size: int) -> Array:
         """Aligned memory that ends on a whole pack, as a GPU's does."""
         return np.empty(-(-size // PACK_BYTES), np.complex128).view(np.uint8)
-
-    def stream_getter(self, device: int | None) -> Callable[[], int]:
-        return lambda: 0
 
     def current_device(self) -> None:
         return None

@@ -1,8 +1,7 @@
 """PyTorch tensors."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from cukern import _dtypes
-from cukern._arrays.library import Allocator, Detour, Library
+from cukern._arrays.library import Detour, Library
 from cukern._plan import Array, ArraySpec
 from cukern._script import Hold
 
@@ -23,7 +22,6 @@ _is_grad_enabled = torch.is_grad_enabled
 
 class Torch(Library):
     strides_count_bytes = False
-    address = "{}.data_ptr()"
 
     def likeness(self, name: str, array: Array, hold: Hold) -> str:
         # It compares type, dtype, device, shape, strides, `requires_grad` and dispatch keys.
@@ -31,15 +29,19 @@ class Torch(Library):
         alike = f"{hold(guards.check)}({name}) and {hold(forward_ad)}._current_level < 0"
         return f"{alike} and not {hold(_is_grad_enabled)}()" if array.requires_grad else alike
 
-    def allocator(self, spec: ArraySpec) -> Allocator:
-        return _guards._empty_strided_cuda, spec.strides, getattr(torch, spec.dtype.name)
+    def address(self, name: str) -> str:
+        return f"{name}.data_ptr()"
 
-    def scratch(self, size: int, stream: int) -> tuple[Any, int]:
-        memory = _guards._empty_strided_cuda((size,), (1,), torch.uint8)
-        return memory, memory.data_ptr()
+    def allocation(self, name: str, shape: str, spec: ArraySpec, hold: Hold) -> str:
+        empty, dtype = _guards._empty_strided_cuda, getattr(torch, spec.dtype.name)
+        return f"{name} = {hold(empty)}({shape}, {hold(spec.strides)}, {hold(dtype)})"
 
-    def stream_getter(self, device: int | None) -> Callable[[], int]:
-        return partial(_core._cuda_getCurrentRawStream, device)
+    def scratch(self, name: str, size: int, hold: Hold) -> str:
+        empty = f"{hold(_guards._empty_strided_cuda)}({hold((size,))}, (1,), {hold(torch.uint8)})"
+        return self.address(f"({name} := {empty})")
+
+    def stream(self, device: int | None, hold: Hold) -> str:
+        return f"{hold(_core._cuda_getCurrentRawStream)}({hold(device)})"
 
     def current_device(self) -> int:
         return torch.cuda.current_device()

@@ -14,7 +14,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from cukern._plan import Kernel, Launch, Target
-from cukern._runtime import Launcher, compiler
+from cukern._runtime import Inlinable, Launcher, compiler
+from cukern._script import Script
 
 _Attribute = driver.CUdevice_attribute
 _Function = driver.CUfunction_attribute
@@ -127,15 +128,17 @@ class Gpu:
         head = _GEOMETRY.pack(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
         tail = _attributes(self._dependent_launch, launch.cluster_blocks)[0] + launch.layout
         pack = struct.Struct(f"={len(head)}sQ{len(tail)}s{kernel.slots}").pack_into
-        per_thread, launch_kernel = self._per_thread, _launch_kernel()
 
-        def run(stream: int, slots: Sequence[Any]) -> None:
-            buffer, config, parameters = per_thread.buffers
-            pack(buffer, 0, head, stream, tail, *slots)
-            if status := launch_kernel(config, function, parameters, None):
-                _check((status,))
+        def write(script: Script, slots: Sequence[str]) -> None:
+            hold = script.hold
+            launching = f"{hold(_launch_kernel())}(config, {hold(function)}, parameters, None)"
+            script.add(
+                f"buffer, config, parameters = {hold(self._per_thread)}.buffers",
+                f"{hold(pack)}(buffer, 0, {hold(head)}, stream, {hold(tail)}, {', '.join(slots)})",
+                f"if status := {launching}: {hold(_check)}((status,))",
+            )
 
-        return run
+        return Inlinable(write)
 
     def mailbox(self) -> _Mailbox:
         try:
@@ -174,7 +177,7 @@ class Gpu:
             which = getattr(_Function, f"CU_FUNC_ATTRIBUTE_{name}")
             _check(driver.cuFuncSetAttribute(handle, which, value))
         # The handle lives as long as `compiled` does.
-        return self._functions.setdefault(kernel, (ctypes.c_void_p(handle), compiled))
+        return self._functions.setdefault(kernel, (ctypes.c_void_p.from_param(handle), compiled))
 
 
 @cache
