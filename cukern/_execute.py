@@ -11,6 +11,7 @@ They take `operands`, `outs` and the `value_names`. For `relu` of a tensor they 
     return result0
 """
 
+from itertools import accumulate
 from typing import Any
 
 from cukern._arrays import library_of
@@ -18,6 +19,8 @@ from cukern._arrays.library import Library
 from cukern._plan import Counted, Operation, Plan, Verified
 from cukern._runtime import Device, write_launch
 from cukern._script import Script
+
+_SCRATCH_ALIGNMENT = 256  # That of an allocation of its own.
 
 
 def value_names(count: int) -> list[str]:
@@ -54,9 +57,10 @@ def write_plan(
     values = value_names(count + has_outs * len(plan.results))
     slots = values[:count]
     # Scratch returns to its library when the call ends, for later work on the same stream.
-    for i, size in enumerate(plan.scratch):
-        add(f"scratch{i} = {library.scratch(f'owner{i}', size, hold)}")
-        slots.append(f"scratch{i}")
+    if plan.scratch:
+        sizes = [size + -size % _SCRATCH_ALIGNMENT for size in plan.scratch]
+        add(f"scratch = {library.scratch('owner', sum(sizes), hold)}")
+        slots += ["scratch", *[f"scratch + {hold(start)}" for start in accumulate(sizes[:-1])]]
     addresses = values[count:] if has_outs or isinstance(wait, Counted) else allocate()
     if wait:
         add(f"mailbox = {hold(device.mailbox)}()")
