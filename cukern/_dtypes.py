@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cukern._dynamo import constant
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
@@ -56,6 +58,7 @@ NUMBERS = (BOOL, *INTEGERS, *FLOATS, COMPLEX64, COMPLEX128)
 BY_NAME = {dtype.name: dtype for dtype in (*NUMBERS, FLOAT8)}
 
 
+@constant
 @cache
 def name_of(dtype: Any) -> str:
     """The name of anything that NumPy, PyTorch or JAX takes for a dtype."""

@@ -16,7 +16,8 @@ OPAQUE: dict[str, Callable[..., Any]] = {}
 def opaque(function: Function) -> Function:
     """Keeps Dynamo out of `function`, which is recorded as the operators that it calls.
 
-    An argument that is not a tensor, an operation or plain data breaks the graph instead.
+    An argument that is not a tensor, an operation or plain data breaks the graph instead. Mark
+    only private functions: `functools.wraps` copies the mark, and would hide a user's wrapper.
     """
     name = f"{function.__module__}.{function.__qualname__}"
 

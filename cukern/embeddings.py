@@ -9,6 +9,7 @@ import numpy as np
 
 from cukern import _dtypes
 from cukern._dispatch import call
+from cukern._dynamo import opaque
 from cukern._fusion.graph import Graph, Role
 from cukern._fusion.recording import find_callback
 from cukern._fusion.tracer import refuse_function
@@ -165,6 +166,7 @@ def _trace(combine: Callable[..., Any], tables: tuple[Any, ...]) -> tuple[Graph,
     return recording.graph, operands[len(tables) :]
 
 
+@opaque
 def _embed(
     centred: bool,
     tables: Any,

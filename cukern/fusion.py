@@ -8,6 +8,7 @@ from cukern import _dtypes
 from cukern._arguments import sorted_axes
 from cukern._dispatch import call
 from cukern._dtypes import FLOAT8, FLOAT32, INT8, DType
+from cukern._dynamo import opaque
 from cukern._fusion.guards import ORIGINALS
 from cukern._fusion.planning import source_of
 from cukern._fusion.recording import Recordings
@@ -33,6 +34,20 @@ class Quantized(NamedTuple):
 
     values: Array
     scale: Array
+
+
+@opaque
+def _run_fused(find: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if kwargs:
+        recording, operands = find(function, (*args, *kwargs.values()), tuple(kwargs))
+    else:
+        recording, operands = find(function, args)
+    if recording is None:
+        return inlined(function(*args, **kwargs))
+    results = call(recording.operation, operands)
+    if recording.arrange is None:
+        return results
+    return recording.arrange(results if isinstance(results, tuple) else (results,))
 
 
 def fuse(function: Callable[..., Any], /) -> Fused:
@@ -68,16 +83,7 @@ def fuse(function: Callable[..., Any], /) -> Fused:
 
     @wraps(function)
     def fused(*args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            recording, operands = find(function, (*args, *kwargs.values()), tuple(kwargs))
-        else:
-            recording, operands = find(function, args)
-        if recording is None:
-            return inlined(function(*args, **kwargs))
-        results = call(recording.operation, operands)
-        if recording.arrange is None:
-            return results
-        return recording.arrange(results if isinstance(results, tuple) else (results,))
+        return _run_fused(find, function, args, kwargs)
 
     def source(*args: Any, **kwargs: Any) -> str:
         recording, operands = find(function, (*args, *kwargs.values()), tuple(kwargs))

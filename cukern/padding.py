@@ -11,6 +11,7 @@ import numpy as np
 
 from cukern._arguments import integer
 from cukern._dispatch import call
+from cukern._dynamo import opaque
 from cukern._plan import Array, ArraySpec, Call, Operation, Plan
 from cukern._skeletons.operands import array_operand
 from cukern._skeletons.pad import plan_pad
@@ -131,6 +132,11 @@ def pad(
     >>> ck.pad(np.array([1, 2, 3]), (2, 1), "reflect")
     array([3, 2, 1, 2, 3, 2])
     """
+    return _pad(array, pad_width, mode, constant_values, out)
+
+
+@opaque
+def _pad(array: Array, pad_width: Any, mode: str, constant_values: Any, out: Array | None) -> Array:
     if mode not in MODES:
         raise ValueError(f"mode {mode!r} is not supported; expected one of {', '.join(MODES)}")
     try:  # A pickle is a quick, hashable copy that tells 1 from 1.0 and 0.0 from -0.0.

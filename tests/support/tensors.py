@@ -33,3 +33,12 @@ def torch_norm(name, x, weight=None, bias=None, *, axis=-1, eps=None, weight_off
 
 def torch_activation(name):
     return getattr(F, name.replace("hard_", "hard").replace("log_", "log"))
+
+
+@torch.no_grad()
+def randomised(module):
+    """Norms start as ones and zeros, which would hide a mistake in the use of them."""
+    for parameter in module.parameters():
+        if parameter.ndim == 1 or not any(module.children()):
+            parameter.normal_()
+    return module
