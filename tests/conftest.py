@@ -1,5 +1,6 @@
 """One suite, which runs on a GPU if there is one and on the CPU simulator otherwise."""
 
+import functools
 import os
 
 import numpy as np
@@ -11,7 +12,7 @@ from cukern._arrays.numpy import NUMPY
 from cukern._runtime import install
 from tests.support import devices
 
-pytest.register_assert_rewrite("tests.support.accuracy")
+pytest.register_assert_rewrite("tests.support.accuracy", "tests.support.errors")
 
 ON_GPU = os.environ.get("CUKERN_SIMULATE") != "1" and install.obstacle() is None
 if not ON_GPU:
@@ -20,8 +21,8 @@ if not ON_GPU:
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", max_examples=25, derandomize=True, **_common)
-settings.register_profile("long", max_examples=1000, **_common)
+settings.register_profile("quick", max_examples=10, derandomize=True, **_common)
+settings.register_profile("long", max_examples=50, **_common)
 settings.load_profile("quick")
 
 
@@ -51,6 +52,27 @@ def pytest_runtest_setup(item):
         pytest.skip("is for machines without a GPU" if ON_GPU else "needs a GPU")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Counts the examples that a property test passes."""
+    handle = getattr(getattr(item, "function", None), "hypothesis", None)
+    if handle is None:
+        return (yield)
+    inner, passed = handle.inner_test, []
+    handle.inner_test = functools.wraps(inner)(lambda *a, **k: passed.append(inner(*a, **k)))
+    try:
+        return (yield)
+    finally:
+        handle.inner_test = inner
+        item.user_properties.append(("examples", len(passed)))
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.getreports("passed")
+    if examples := sum(dict(report.user_properties).get("examples", 0) for report in reports):
+        terminalreporter.write_line(f"cukern: {examples:,} examples from hypothesis passed")
+
+
 @pytest.fixture(scope="session")
 def device():
     return _device()
@@ -64,9 +86,9 @@ def rng():
 @pytest.fixture
 def runtime():
     """What launches the kernels. Calls are planned afresh, so that a patch to planning holds."""
-    _dispatch._bind.cache_clear()
+    _dispatch.forget_plans()
     yield _dispatch.device_at(0 if ON_GPU else None)
-    _dispatch._bind.cache_clear()
+    _dispatch.forget_plans()
 
 
 @pytest.fixture

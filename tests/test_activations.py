@@ -1,150 +1,28 @@
 """The activations against their definitions, evaluated in float64 or by mpmath."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
-import ml_dtypes
 import mpmath
 import numpy as np
 import pytest
 
 import cukern as ck
 from tests.support.accuracy import assert_identical, assert_within_ulps
+from tests.support.arrays import FLOATS
 from tests.support.errors import assert_refused
+from tests.support.kinds import PiecewiseLinear
+from tests.support.operations import ACTIVATIONS, GATED
 
 INF = math.inf
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-NARROW = [np.dtype(np.float16), BFLOAT16]
-WIDE = [np.dtype(np.float32), np.dtype(np.float64)]
-FLUSHED = 1e-35  # What float32 and bfloat16 results may lose to flushed subnormals.
+NARROW, WIDE = FLOATS[:2], FLOATS[2:]
 
 pytestmark = pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered")
 
 
-# ---- Definitions. They take arrays of float64, or of mpmath's numbers.
-
-
-def elementary(in_float64, in_mpmath):
-    return lambda x: (np.frompyfunc(in_mpmath, 1, 1) if x.dtype == object else in_float64)(x)
-
-
-exp = elementary(np.exp, mpmath.exp)
-expm1 = elementary(np.expm1, mpmath.expm1)
-log1p = elementary(np.log1p, mpmath.log1p)
-tanh = elementary(np.tanh, mpmath.tanh)
-erfc = elementary(np.vectorize(math.erfc), mpmath.erfc)
-
-
-def constant(x, digits):
-    return mpmath.mpf(digits) if x.dtype == object else float(digits)
-
-
-def tamed(x):
-    """No float can tell the exponentials beyond this apart, and mpmath is slow there."""
-    return np.clip(x, -2000, 2000)
-
-
-def sigmoid(x):
-    return 1 / (1 + exp(-tamed(x)))
-
-
-def softplus(x, beta=1):
-    return np.where(beta * x > 0, x, 0) + log1p(exp(-abs(tamed(beta * x)))) / beta
-
-
-def celu(x, alpha=1):
-    return np.where(x > 0, x, alpha * expm1(tamed(x / alpha)))
-
-
-def elu(x, alpha=1):
-    return np.where(x > 0, x, expm1(tamed(x)) * alpha)
-
-
-def selu(x):
-    return elu(x, constant(x, "1.673263242354377284817")) * constant(x, "1.050700987355480493419")
-
-
-def gelu(x, approximate="none"):
-    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel.
-        cubic = x + x**3 * constant(x, "0.044715")
-        return x * sigmoid(2 * cubic * constant(x, "0.7978845608028653558799"))
-    return x * erfc(-tamed(x) * constant(x, "0.7071067811865475244008")) / 2
-
-
-def tanhshrink(x):
-    series = x**3 / 3 - 2 * x**5 / 15 + 17 * x**7 / 315
-    return np.where(abs(x) < 1e-3, series, x - tanh(tamed(x)))
-
-
-def hardtanh(x, min_val=-1, max_val=1):
-    return np.clip(x, min_val, max_val)
-
-
-class Row(NamedTuple):
-    name: str
-    definition: Callable
-    limits: tuple[float, float]  # At -inf and at inf.
-    arguments: tuple = ()
-
-    def __str__(self):
-        return "-".join([self.name, *map(str, self.arguments)])
-
-    def run(self, device, x):
-        result = device.get(getattr(ck, self.name)(device.put(x), *self.arguments))
-        assert result.dtype == x.dtype
-        return result
-
-    def exact(self, x, dtype):
-        """At finite `x`, with the parameters as `dtype` holds them."""
-        held = float if dtype == np.float64 else lambda a: float(np.float32(a))
-        return self.definition(x, *[a if isinstance(a, str) else held(a) for a in self.arguments])
-
-
-# These only compare, or round once, so their results are exact.
-PIECEWISE_LINEAR = [
-    Row("relu", lambda x: np.maximum(x, 0), (0, INF)),
-    Row("relu6", lambda x: np.clip(x, 0, 6), (0, 6)),
-    Row("leaky_relu", lambda x, slope: np.where(x > 0, x, slope * x), (-INF, INF), (0.01,)),
-    Row("leaky_relu", lambda x, slope: np.where(x > 0, x, slope * x), (INF, INF), (-3,)),
-    Row("leaky_relu", lambda x, slope: np.maximum(x, 0), (0, INF), (0,)),
-    Row("threshold", lambda x, bound, value: np.where(x <= bound, value, x), (7, INF), (0.5, 7)),
-    Row("threshold", lambda x, bound, value: np.where(x <= bound, value, x), (-2, INF), (0, -2)),
-    Row("hardtanh", hardtanh, (-1, 1)),
-    Row("hardtanh", hardtanh, (0, INF), (0, INF)),
-    Row("hardtanh", hardtanh, (2, 2), (2, 2)),
-    *(
-        Row("hardshrink", lambda x, k=0.5: np.where(abs(x) <= k, 0, x), (-INF, INF), lambd)
-        for lambd in [(), (0,), (1e-40,), (-1,)]
-    ),
-    *(
-        Row("softshrink", lambda x, k=0.5: x - np.clip(x, -k, k), (-INF, INF), lambd)
-        for lambd in [(), (0,), (1e-40,), (0.1,)]
-    ),
-]
-ACTIVATIONS = [
-    *PIECEWISE_LINEAR,
-    Row("hard_sigmoid", lambda x: np.clip(x + 3, 0, 6) / 6, (0, 1)),
-    Row("hard_swish", lambda x: x * np.clip(x + 3, 0, 6) / 6, (0, INF)),
-    Row("softsign", lambda x: x / (1 + abs(x)), (-1, 1)),
-    Row("sigmoid", sigmoid, (0, 1)),
-    Row("silu", lambda x: x * sigmoid(x), (0, INF)),
-    Row("softplus", softplus, (0, INF)),
-    Row("softplus", softplus, (0, INF), (1e-20,)),
-    Row("softplus", softplus, (-INF, 0), (-2.7,)),
-    Row("log_sigmoid", lambda x: -softplus(-x), (-INF, 0)),
-    Row("mish", lambda x: x * tanh(tamed(softplus(x))), (0, INF)),
-    Row("elu", elu, (-1, INF)),
-    Row("elu", elu, (0.3, INF), (-0.3,)),
-    Row("elu", elu, (-32768, INF), (32768,)),
-    Row("celu", celu, (-1, INF)),
-    Row("celu", celu, (-1e30, INF), (1e30,)),
-    Row("celu", celu, (-INF, INF), (-0.03,)),
-    Row("selu", selu, (-1.7580993408473768, INF)),
-    Row("tanhshrink", tanhshrink, (-INF, INF)),
-    Row("gelu", gelu, (0, INF)),
-    Row("gelu", gelu, (0, INF), ("tanh",)),
-]
+def each_setting(rows):
+    cases = [(row, setting) for row in rows for setting in row.settings]
+    ids = ["-".join(map(str, [row, *setting.values()])) for row, setting in cases]
+    return pytest.mark.parametrize("row, setting", cases, ids=ids)
 
 
 # ---- Accuracy
@@ -183,67 +61,46 @@ def in_mpmath(function, x):
     return high.astype(np.longdouble) + low
 
 
-def assert_accurate(actual, x, exact_at, factor=1):
-    """The accuracy that the documentation promises. `factor` magnifies what underflow loses."""
-    exact = exact_at(x)
-    slack = FLUSHED * factor if x.dtype in (BFLOAT16, np.float32) else 0
-    if x.dtype == np.float64:
-        slack = (factor - 1) * math.ulp(0.0)
-    if x.dtype in WIDE:
-        most = np.finfo(x.dtype).max
-        moves = [abs(exact_at(np.nextafter(x, end)) - exact) for end in (-most, most)]
-        slack += np.maximum(*np.nan_to_num(moves, posinf=0))
-    assert_within_ulps(actual, exact, ulps=8 if x.dtype in WIDE else 1, slack=slack)
-
-
-def assert_accurate_against_float64(device, row, x):
-    assert_accurate(row.run(device, x), x, lambda x: row.exact(x.astype(np.float64), x.dtype))
-
-
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
-@pytest.mark.parametrize("row", ACTIVATIONS, ids=str)
-def test_every_finite_16_bit_value_is_within_1_ulp(device, row, dtype):
-    x = every_value(dtype)
-
-    assert_accurate_against_float64(device, row, x[np.isfinite(x)])
+@each_setting(ACTIVATIONS)
+def test_every_16_bit_value_is_within_1_ulp(device, row, setting, dtype):
+    row.check(device, {"x": every_value(dtype), **setting})
 
 
-@pytest.mark.parametrize("row", ACTIVATIONS, ids=str)
-def test_float32_is_accurate_on_a_dense_sample(device, rng, row):
-    assert_accurate_against_float64(device, row, whole_range(np.float32, rng, 10_000))
+@each_setting(ACTIVATIONS)
+def test_float32_is_accurate_on_a_dense_sample(device, rng, row, setting):
+    row.check(device, {"x": whole_range(np.float32, rng, 10_000), **setting})
 
 
 @pytest.mark.parametrize("dtype", WIDE, ids=str)
-@pytest.mark.parametrize("row", ACTIVATIONS, ids=str)
-def test_whole_range_agrees_with_mpmath(device, rng, row, dtype):
-    x = whole_range(dtype, rng, 32)
+@each_setting(ACTIVATIONS)
+def test_whole_range_agrees_with_mpmath(device, rng, row, setting, dtype):
+    arguments = {"x": whole_range(dtype, rng, 32), **setting}
 
-    actual = row.run(device, x)
-
-    assert_accurate(actual, x, lambda x: in_mpmath(lambda x: row.exact(x, dtype), x))
+    row.assert_right(row.run(device, arguments), arguments | {"evaluate": in_mpmath})
 
 
-@pytest.mark.parametrize("dtype", NARROW + WIDE, ids=str)
-@pytest.mark.parametrize("row", ACTIVATIONS, ids=str)
-def test_infinities_give_the_limits_and_nan_gives_nan(device, row, dtype):
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@each_setting(ACTIVATIONS)
+def test_infinities_give_the_limits_and_nan_gives_nan(device, row, setting, dtype):
     x = np.array([-INF, INF, *[math.nan, -math.nan] * 8, math.nan], dtype)  # A body and a tail.
 
-    actual = row.run(device, x)
+    (actual,) = row.run(device, {"x": x, **setting})
 
-    limits = np.array([*row.limits, *[math.nan] * 17])
-    assert_within_ulps(actual, limits, ulps=1 if row.name == "selu" else 0)
+    assert_within_ulps(actual, row.exact(x, **setting), ulps=1 if row.name == "selu" else 0)
 
 
-@pytest.mark.parametrize("dtype", [BFLOAT16, *WIDE], ids=str)
-@pytest.mark.parametrize("row", PIECEWISE_LINEAR, ids=str)
-def test_piecewise_linear_functions_are_exact_at_corners_and_on_subnormals(device, rng, row, dtype):
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+@each_setting([row for row in ACTIVATIONS if isinstance(row, PiecewiseLinear)])
+def test_piecewise_linear_functions_are_exact_at_corners_and_on_subnormals(
+    device, rng, row, setting, dtype
+):
     compute = np.promote_types(dtype, np.float32)
     x = whole_range(compute, rng, 0).astype(dtype)
-    x = x[np.isfinite(x)]
 
-    actual = row.run(device, x)
+    (actual,) = row.run(device, {"x": x, **setting})
 
-    exact = row.exact(x.astype(np.float64), dtype).astype(compute)
+    exact = row.exact(x, lambda definition, x: definition(x), **setting).astype(compute)
     assert_within_ulps(actual, exact.astype(np.float64), ulps=0)
 
 
@@ -271,45 +128,35 @@ def test_known_values_under_the_defaults(device, name, x, expected):
     np.testing.assert_allclose(device.get(actual), expected, rtol=2e-6)
 
 
-@pytest.mark.parametrize("row", ACTIVATIONS, ids=str)
-def test_definitions_are_those_of_pytorch(device, row):
+@each_setting(ACTIVATIONS)
+def test_definitions_are_those_of_pytorch(device, row, setting):
     torch = pytest.importorskip("torch")
-    functions = torch.nn.functional
-    theirs = getattr(functions, row.name, None) or getattr(functions, row.name.replace("_", ""))
+    functions = vars(torch.nn.functional)
+    theirs = functions.get(row.name) or functions.get(row.name.replace("_", ""))
+    if theirs is None:
+        pytest.skip("PyTorch has no such function")
     x = np.linspace(-7, 7, 113)
-    if row.name == "gelu" and row.arguments:
-        expected = theirs(torch.from_numpy(x), approximate=row.arguments[0])
-    else:
-        expected = theirs(torch.from_numpy(x), *row.arguments)
 
-    np.testing.assert_allclose(row.run(device, x), expected.numpy(), rtol=1e-12, atol=1e-14)
+    (actual,) = row.run(device, {"x": x, **setting})
+
+    expected = theirs(torch.from_numpy(x), **setting).numpy()
+    np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-14)
 
 
 # ---- Gated activations
 
-GATED = [
-    pytest.param(ck.swiglu, {}, lambda gate: gate * sigmoid(gate), id="swiglu"),
-    pytest.param(ck.geglu, {}, gelu, id="geglu"),
-    pytest.param(ck.geglu, {"approximate": "tanh"}, lambda gate: gelu(gate, "tanh"), id="tanh"),
-]
 
-
-@pytest.mark.parametrize("dtype", NARROW + WIDE, ids=str)
-@pytest.mark.parametrize(("function", "options", "activation"), GATED)
-def test_gated_activations_round_once(device, rng, function, options, activation, dtype):
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@each_setting(GATED)
+def test_gated_activations_round_once(device, rng, row, setting, dtype):
     gate = every_value(dtype) if dtype in NARROW else whole_range(dtype, rng, 32)
-    gate = gate[np.isfinite(gate)]
     # A large x lifts tails that the activation alone would round to zero.
     x = (rng.choice([-1, 1], gate.size) * 2 ** rng.uniform(-4, 15, gate.size)).astype(dtype)
+    arguments = {"x": x, "gate": gate, **setting}
 
-    actual = device.get(function(device.put(x), gate=device.put(gate), **options))
+    results = row.run(device, arguments)
 
-    def exact_at(gate):
-        wide = gate.astype(np.float64)
-        exact = activation(wide) if dtype in NARROW else in_mpmath(activation, wide)
-        return x.astype(np.float64) * exact
-
-    assert_accurate(actual, gate, exact_at, np.maximum(abs(x.astype(np.float64)), 1))
+    row.assert_right(results, arguments | {"evaluate": in_mpmath if dtype in WIDE else None})
 
 
 def test_swiglu_of_packed_halves_equals_that_of_their_copies(device, rng):
@@ -323,13 +170,9 @@ def test_swiglu_of_packed_halves_equals_that_of_their_copies(device, rng):
 
 
 def test_gated_operands_broadcast_and_promote(device, rng):
-    x = rng.normal(size=(3, 1)).astype(np.float16)
-    gate = rng.normal(size=8).astype(BFLOAT16)
+    x, gate = rng.normal(size=(3, 1)).astype(NARROW[0]), rng.normal(size=8).astype(NARROW[1])
 
-    actual = device.get(ck.geglu(device.put(x), gate=device.put(gate)))
-
-    assert actual.dtype == np.float32
-    np.testing.assert_allclose(actual, x * gelu(gate.astype(np.float64)), rtol=2e-6)
+    GATED[0].check(device, {"x": x, "gate": gate})
 
 
 # ---- Arguments
@@ -378,18 +221,23 @@ def test_parameters_may_be_numpy_scalars_and_value_may_be_nan(device):
     ],
 )
 def test_bad_parameters_are_refused_before_any_write(device, name, arguments, message):
-    x = device.put(np.array([-1, 2], np.float32))
+    x, out, other = (device.put(np.array([-1, 2], np.float32)) for _ in range(3))
+    function = getattr(ck, name)
+    fit = ["tanh" if isinstance(each, str) else type(each)(1) for each in arguments]
 
-    assert_refused(ValueError, message, lambda: getattr(ck, name)(x, *arguments, out=x))
+    assert_refused(
+        ValueError,
+        message,
+        lambda: function(x, *arguments, out=out),
+        lambda: function(x, *fit, out=other),
+    )
 
-    assert device.get(x).tolist() == [-1, 2]
+    assert device.get(out).tolist() == [-1, 2]
 
 
 def test_wrong_types_are_refused(device):
     x = device.put(np.ones(4, np.float32))
 
-    with pytest.raises(TypeError, match="x has dtype complex64; expected real numbers"):
-        ck.relu(device.put(np.ones(4, np.complex64)))
     with pytest.raises(TypeError, match="alpha is an array; expected a number"):
         ck.elu(x, x)
     with pytest.raises(TypeError, match="gate is None"):

@@ -175,6 +175,10 @@ def test_the_array_api_names_are_aliases():
 )
 def test_bad_operands_are_refused(device, dtype, b, error, message):
     a = np.ones(4, dtype)
-    check(device, "bitwise_and", a, 1)  # Whose plan must still check a scalar.
 
-    assert_refused(error, message, lambda: run(device, "bitwise_and", a, b))
+    assert_refused(
+        error,
+        message,
+        lambda: run(device, "bitwise_and", a, b),
+        lambda: check(device, "bitwise_and", a, 1),
+    )

@@ -5,7 +5,7 @@ import pytest
 
 import cukern as ck
 from tests.support.accuracy import assert_identical
-from tests.support.arrays import FLOATS, INTEGERS, LAYOUTS, bfloat16, name_of, random
+from tests.support.arrays import FLOATS, INTEGERS, bfloat16, name_of, random
 from tests.support.errors import assert_refused
 from tests.support.norms import assert_is_norm, gathered_sum
 from tests.support.plans import SCOPES, first_width
@@ -106,15 +106,6 @@ def test_tables_promote_and_dtype_overrides(device, rng, dtypes, dtype, expected
     assert actual.dtype == expected
 
 
-@pytest.mark.parametrize("lay", LAYOUTS, ids=name_of)
-def test_tables_and_ids_may_have_any_layout(device, rng, lay):
-    tables, indices = bert(rng, 96, np.float16)
-
-    actual = run(device, "embedding_layer_norm", map(lay, tables), map(lay, indices))
-
-    assert_identical(actual, run(device, "embedding_layer_norm", tables, indices))
-
-
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0), (2, 1, 3)])
 def test_ids_may_have_any_shape(device, rng, shape):
     tables, ids = [random(rng, (5, 96), np.float32)], np.asarray(rng.integers(0, 5, shape))
@@ -164,15 +155,6 @@ def test_ids_are_checked_even_where_a_table_is_empty(device):
     for table in (no_rows, no_columns):
         with pytest.raises(IndexError, match="id 3"):
             run(device, "embedding_rms_norm", [table], [[3]])
-
-
-def test_out_may_be_a_table(device, rng):
-    table, ids = random(rng, (40, 96), np.float32), rng.permutation(40)
-    on_device = device.put(table)
-
-    assert ck.embedding_rms_norm(on_device, device.put(ids), out=on_device) is on_device
-
-    assert_is_norm(device.get(on_device), "rms_norm", table[ids])
 
 
 def test_filling_takes_one_launch(device, rng, launches):

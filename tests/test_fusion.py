@@ -18,14 +18,14 @@ import cukern as ck
 from cukern._fusion.trace import Trace
 from cukern._fusion.ufuncs import UFUNCS
 from tests.support import arrays
-from tests.support.accuracy import assert_within_ulps
+from tests.support.accuracy import FLUSHED, assert_within_ulps
 from tests.support.arrays import bfloat16, random
 from tests.support.errors import assert_refused
 from tests.support.expressions import ARITHMETIC, EXACT, ROUNDED, programs, run
 from tests.support.norms import assert_is_norm
+from tests.support.operations import ACTIVATIONS, GATED
 from tests.support.plans import SCOPES, features, first_width
 
-FLUSHED = 1e-35  # A GPU's math library takes float32 subnormals for zero.
 WIDE = [np.dtype(name) for name in ("bool", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8")]
 
 
@@ -114,7 +114,7 @@ def test_16_bit_expressions_are_computed_in_float32_and_rounded_once(device, ste
 
 @pytest.mark.parametrize("norm", [ck.layer_norm, ck.rms_norm])
 @given(before=FLOAT_CHAINS, after=FLOAT_CHAINS)
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 2)
 def test_random_work_around_a_norm_has_the_unfused_bits(device, norm, before, after):
     x, y = random(np.random.default_rng(0), (2, 3, 40), "f4")
 
@@ -219,14 +219,10 @@ def test_bfloat16_promotes_as_float16_does(device):
 
 def test_activations_have_their_own_bits(device, rng):
     x = 3 * random(rng, 64, "f4")
-    names = """relu relu6 sigmoid silu hard_sigmoid hard_swish mish selu softsign tanhshrink gelu
-    log_sigmoid softplus leaky_relu elu celu hardshrink softshrink hardtanh"""
-    functions = [getattr(ck, name) for name in names.split()]
-    functions += [lambda x: ck.threshold(x, 0.5, -2), lambda x: ck.gelu(x, approximate="tanh")]
-    functions += [lambda x: ck.swiglu(x, gate=x), lambda x: ck.geglu(x, gate=x)]
 
     def each(x):
-        return [function(x) for function in functions]
+        plain = [row({"x": x, **row.settings[-1]}) for row in ACTIVATIONS]
+        return [*plain, *(row.function(x, gate=x) for row in GATED)]
 
     assert_same(on(device, ck.fuse(each), x), on(device, each, x))
 
@@ -715,14 +711,17 @@ def lookup(device, rng):
     return [*map(device.put, tables)], [*map(device.put, ids)], rows
 
 
-@pytest.mark.parametrize("name", ["embedding_layer_norm", "embedding_rms_norm"])
-def test_combine_replaces_the_sum(device, lookup, launches, traces, name):
+@pytest.mark.parametrize(
+    "name, gain",
+    [("embedding_layer_norm", 27.7), ("embedding_rms_norm", 3.0)],
+)
+def test_combine_replaces_the_sum(device, lookup, launches, traces, name, gain):
     tables, ids, (tokens, positions) = lookup
 
     def embed(scale):
         return getattr(ck, name)(tables, ids, combine=lambda t, p: t * scale + p, mode="fill")
 
-    for scale in [27.7, 0.5, 27.7, 0.5]:
+    for scale in [gain, gain / 50] * 2:
         assert_is_norm(device.get(embed(scale)), name, tokens * scale + positions)
 
     assert len(traces) == 2

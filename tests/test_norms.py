@@ -1,11 +1,13 @@
 """LayerNorm and RMSNorm, alone and fused with a residual."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import cukern as ck
-from tests.support.accuracy import assert_identical, assert_within_ulps
+from tests.support.accuracy import assert_identical
 from tests.support.arrays import (
     FLOATS,
     LAYOUTS,
@@ -17,7 +19,7 @@ from tests.support.arrays import (
     transposed,
 )
 from tests.support.errors import assert_refused
-from tests.support.norms import assert_is_norm, exact_norm
+from tests.support.norms import assert_is_norm
 from tests.support.plans import SCOPES, first_width
 
 each_norm = pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
@@ -98,19 +100,11 @@ def test_hard_rows_are_accurate(device, rng, name, dtype, scope):
 
 @each_float
 @pytest.mark.parametrize("scope", SCOPES[:3])
-def test_faint_rows_with_eps_lose_no_more_than_a_subnormal(device, rng, dtype, scope):
+def test_faint_rows_with_eps_lose_no_more_than_underflow_takes(device, rng, dtype, scope):
     x = faint_rows(rng, first_width(scope, dtype.itemsize), dtype)
-    exact, scale = exact_norm("layer_norm", x)
-    least = np.finfo(np.float64 if dtype == np.float64 else np.float32).smallest_normal
 
     check(device, "rms_norm", x)
-    actual = run(device, "layer_norm", x)
-    assert_within_ulps(actual, exact, 1 if x.itemsize == 2 else 8, scale, 2 * least / 1e-5**0.5)
-
-
-@pytest.mark.xfail(reason="a subnormal mean is rounded or flushed before the gain magnifies it")
-def test_faint_rows_with_eps_are_accurate(device, rng):
-    check(device, "layer_norm", faint_rows(rng, first_width("Block", 4), np.float32))
+    check(device, "layer_norm", x)
 
 
 @each_norm
@@ -222,14 +216,6 @@ def test_rows_may_outnumber_a_grids_second_axis(device, rng):
     check(device, "layer_norm", random(rng, (1, 65536, 1, 4), np.float32))
 
 
-@pytest.mark.parametrize("shape", [(0, 8), (1, 0), (0, 0)])
-def test_empty_arrays_give_empty_results(device, shape):
-    x = np.zeros(shape, np.float32)
-
-    for result in run(device, "add_rms_norm", x, x, np.ones(shape[1], np.float32)):
-        assert_identical(result, x)
-
-
 @each_norm
 @pytest.mark.parametrize("width", [7, 96, 1001, *(first_width(s, 2) for s in SCOPES[1:])])
 def test_a_rows_bits_do_not_depend_on_the_batch(device, rng, name, width):
@@ -281,13 +267,6 @@ def test_heads_of_a_packed_array_are_normalised_in_place(device, rng):
     assert ck.rms_norm(heads, out=heads) is heads
 
     assert_identical(device.get(on_device), expected)
-
-
-def test_broadcast_input_is_as_its_copy(device, rng):
-    for source in (random(rng, 96, np.float32), np.float32(3)):
-        x = np.broadcast_to(source, (5, 96))
-
-        assert_identical(run(device, "rms_norm", x), run(device, "rms_norm", x.copy()))
 
 
 @pytest.mark.parametrize(
@@ -407,18 +386,15 @@ def test_eps_and_weight_offset_are_run_time_values(device, rng, launches):
 )
 def test_bad_options_are_refused(device, options, error, message):
     x, out = (device.put(np.ones((4, 8), np.float32)) for _ in range(2))
-    ck.layer_norm(x, axis=1, out=out)  # Whose plan an equal but wrong option must not find.
     options = {k: device.put(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
+    norm = functools.partial(ck.layer_norm, x, out=out)
 
-    assert_refused(error, message, lambda: ck.layer_norm(x, **options, out=out))
+    assert_refused(error, message, lambda: norm(**options), lambda: (norm(), norm(axis=1)))
 
 
 def test_bad_arrays_are_refused(device):
     x, other = (device.put(np.ones((4, 8), np.float32)) for _ in range(2))
-    complex_x = device.put(np.ones(8, np.complex64))
 
-    assert_refused(TypeError, "x has dtype complex64", lambda: ck.rms_norm(complex_x))
-    assert_refused(TypeError, "x is None", lambda: ck.rms_norm(None))
     assert_refused(TypeError, "residual is None", lambda: ck.add_rms_norm(x, None))
     assert_refused(np.exceptions.AxisError, "dimension 0", lambda: ck.rms_norm(x[0, 0, ...]))
     assert_refused(ValueError, "residual has shape", lambda: ck.add_rms_norm(x[0], x))

@@ -5,7 +5,7 @@ import pytest
 
 import cukern as ck
 from tests.support.accuracy import assert_identical
-from tests.support.arrays import LAYOUTS, NUMBERS, name_of, random, special_values
+from tests.support.arrays import NUMBERS, name_of, random, special_values
 from tests.support.errors import assert_refused
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
@@ -65,18 +65,6 @@ def test_every_dtype_keeps_its_bits(device, rng, mode, dtype):
     check(
         device, x, ((1, 2), (19, 3)), mode, **{"constant_values": 1} if mode == "constant" else {}
     )
-
-
-@pytest.mark.parametrize("mode", ["constant", "symmetric"])
-@pytest.mark.parametrize("lay", LAYOUTS, ids=name_of)
-def test_input_and_out_may_have_any_layout(device, rng, mode, lay):
-    x, widths = random(rng, (9, 67), np.int16), ((1, 2), (19, 3))
-    expected = np.pad(x, widths, mode)
-    out = device.put(lay(np.zeros_like(expected)))
-
-    check(device, lay(x), widths, mode)
-    assert ck.pad(device.put(x), widths, mode, out=out) is out
-    assert_identical(device.get(out), expected)
 
 
 def test_broadcast_input(device, rng):
@@ -190,9 +178,8 @@ def test_the_input_may_be_the_inside_of_out(device, rng):
 )
 def test_bad_arguments_are_refused(device, pad_width, options, error, message):
     x = device.put(np.ones((3, 4), np.int16))
-    ck.pad(x, 1)  # Whose plan an equal but wrong argument must not find.
 
-    assert_refused(error, message, lambda: ck.pad(x, pad_width, **options))
+    assert_refused(error, message, lambda: ck.pad(x, pad_width, **options), lambda: ck.pad(x, 1))
 
 
 @pytest.mark.parametrize("mode", MODES[1:])

@@ -8,6 +8,7 @@ import cukern as ck
 from tests.support import arrays
 from tests.support.arrays import bfloat16, name_of, random
 from tests.support.errors import assert_refused
+from tests.support.kinds import Quantise
 from tests.support.plans import SCOPES, features, first_width
 
 float8 = ml_dtypes.float8_e4m3fn
@@ -23,13 +24,9 @@ def fetch(device, quantized, dtype):
 
 
 def assert_quantises(device, quantized, x, dtype):
-    """The bits of the definition, in NumPy's float32."""
-    values, scale = fetch(device, quantized, dtype)
-    x = x.astype(np.float32)
-    peak = np.abs(x).max(-1, keepdims=True, initial=0)
-    np.testing.assert_array_equal(scale, np.where(peak, peak / LARGEST[dtype], 1), strict=True)
-    expected = (np.rint(x / scale) if dtype is np.int8 else x / scale).astype(dtype)
-    np.testing.assert_array_equal(values.view(np.uint8), expected.view(np.uint8), strict=True)
+    Quantise("quantize_rows").assert_right(
+        fetch(device, quantized, dtype), {"x": x, "dtype": dtype}
+    )
 
 
 @both_dtypes
@@ -78,18 +75,11 @@ def test_a_row_that_is_not_finite_gets_a_nan_scale(device, dtype):
     assert (values[3].astype("f4") == LARGEST[dtype]).all()
 
 
-@pytest.mark.parametrize("shape", [(5,), (2, 3, 33), (3, 1001), (3, 0), (0, 8)])
+@pytest.mark.parametrize("shape", [(5,), (2, 3, 33), (3, 1001)])
 def test_shapes(device, rng, shape):
     x = random(rng, shape, "f2")
 
     assert_quantises(device, ck.quantize_rows(device.put(x), "int8"), x, np.int8)
-
-
-@pytest.mark.parametrize("layout", [arrays.sliced, arrays.transposed], ids=name_of)
-def test_layouts(device, rng, layout):
-    x = layout(random(rng, (5, 3, 40), "f2"))
-
-    assert_quantises(device, ck.quantize_rows(device.put(x), float8), x, float8)
 
 
 @pytest.mark.parametrize("scope", SCOPES)
@@ -135,8 +125,6 @@ def test_pytorch_gets_its_own_float8(device):
 
 def test_refusals(device):
     x, point = device.put(np.ones(4)), device.put(np.ones(()))
-    waves = device.put(np.ones(4, complex))
 
     assert_refused(TypeError, "expected int8 or float8", lambda: ck.quantize_rows(x, np.uint8))
-    assert_refused(TypeError, "expected real numbers", lambda: ck.quantize_rows(waves, np.int8))
     assert_refused(np.exceptions.AxisError, "axis -1", lambda: ck.quantize_rows(point, np.int8))

@@ -8,34 +8,19 @@ from cukern._skeletons.select import TILE
 from tests.support.accuracy import assert_identical
 from tests.support.arrays import LAYOUTS, NUMBERS, bfloat16, name_of, random, special_values
 from tests.support.errors import assert_refused
+from tests.support.kinds import Count, Search
 from tests.support.plans import first_width
 
 SEARCHES = ["nonzero", "argwhere", "flatnonzero"]
 each_search = pytest.mark.parametrize("name", SEARCHES)
 
 
-def as_list(result):
-    return list(result) if isinstance(result, tuple) else [result]
-
-
-def assert_found(device, name, actual, x, size=None, fill_value=-1, dtype=np.int64):
-    expected = getattr(np, name)(x != 0)
-    assert isinstance(actual, tuple) == isinstance(expected, tuple)
-    for found, indices in zip(as_list(actual), as_list(expected), strict=True):
-        if size is not None:
-            filler = np.full((size, *indices.shape[1:]), fill_value)
-            indices = np.concatenate([indices, filler])[:size]
-        assert_identical(device.get(found), indices.astype(dtype))
-
-
 def check(device, name, x, **options):
-    assert_found(device, name, getattr(ck, name)(device.put(x), **options), x, **options)
+    Search(name).check(device, {"x": x, **options})
 
 
 def check_count(device, x, axis=None, **options):
-    actual = ck.count_nonzero(device.put(x), axis, **options)
-
-    assert_identical(device.get(actual), np.sum(x != 0, axis, np.int64, **options))
+    Count("count_nonzero").check(device, {"x": x, "axis": axis, **options})
 
 
 @each_search
@@ -84,7 +69,7 @@ def test_a_bool_is_true_whatever_its_nonzero_byte(device):
     raw = np.resize(np.uint8([0, 1, 2, 0, 128, 255, 0]), 2001)
     x = device.put(raw).view(bool)
 
-    assert_found(device, "flatnonzero", ck.flatnonzero(x), raw)
+    assert_identical(device.get(ck.flatnonzero(x)), np.flatnonzero(raw))
     assert device.get(ck.count_nonzero(x)) == np.count_nonzero(raw)
 
 
@@ -129,11 +114,15 @@ def test_size_cuts_or_fills_and_the_count_is_true(device, rng, name, shape):
     total = int(x.sum())
 
     for size in (None, 0, 1, total - 1, total, total + 1, total + 30_000):
-        options = {"size": size, "fill_value": -7}
-        actual, count = getattr(ck, name)(device.put(x), **options, return_count=True)
+        check(device, name, x, size=size, fill_value=-7, return_count=True)
 
-        assert_found(device, name, actual, x, **options)
-        assert_identical(device.get(count), np.int64(total))
+
+def test_nonzero_gives_a_tuple_even_of_one_axis_and_the_count_comes_beside_it(device):
+    x = device.put(np.array([0, 3, 4]))
+
+    (plain,), ((counted,), count) = ck.nonzero(x), ck.nonzero(x, return_count=True)
+
+    assert [device.get(each).tolist() for each in (plain, counted, count)] == [[1, 2], [1, 2], 2]
 
 
 @each_search
@@ -192,9 +181,8 @@ def test_counts_of_empty_arrays(device, axis):
 )
 def test_bad_options_are_refused(device, options, error, message):
     x = device.put(np.ones(4, bool))
-    ck.nonzero(x, size=1)  # Whose plan an equal but wrong option must not find.
 
-    assert_refused(error, message, lambda: ck.nonzero(x, **options))
+    assert_refused(error, message, lambda: ck.nonzero(x, **options), lambda: ck.nonzero(x, size=1))
 
 
 @pytest.mark.parametrize(

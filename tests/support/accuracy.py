@@ -1,7 +1,16 @@
 """Errors in units in the last place."""
 
+from typing import NamedTuple
+
 import ml_dtypes
 import numpy as np
+
+FLUSHED = 1e-35  # What a float32 or bfloat16 result may lose, because CuPy flushes subnormals.
+
+
+def underflow(dtype):
+    """The absolute error that the documentation allows a result, beside its ulps."""
+    return FLUSHED if np.dtype(dtype).name in ("float32", "bfloat16") else 0.0
 
 
 def ulp(magnitude, dtype):
@@ -39,3 +48,23 @@ def assert_identical(actual, expected):
     if actual.tobytes() != expected.tobytes():
         np.testing.assert_array_equal(actual, expected)
         raise AssertionError("the values are equal, but differ in the sign of a zero or in a NaN")
+
+
+class Expected(NamedTuple):
+    """A result's values: exact ones with the tolerance of a `dtype`, or else the very bits."""
+
+    values: np.ndarray
+    dtype: np.dtype = None
+    ulps: int = 0
+    scale: np.ndarray = None
+    slack: np.ndarray = 0.0
+
+    def zeros(self):
+        return np.zeros(np.shape(self.values), self.dtype or self.values.dtype)
+
+    def assert_met_by(self, actual):
+        if self.dtype is None:
+            assert_identical(actual, self.values)
+        else:
+            assert actual.dtype == self.dtype
+            assert_within_ulps(actual, np.asarray(self.values), self.ulps, self.scale, self.slack)

@@ -49,6 +49,14 @@ def _image(array):
     return image, memory, offset
 
 
+def assert_gaps_untouched(fetched):
+    """The bytes between the elements of an array that was `put` are still poison. Spoils it."""
+    if fetched.size:
+        fetched.view(f"V{fetched.itemsize}")[...] = bytes([POISON]) * fetched.itemsize
+        low, high = np.lib.array_utils.byte_bounds(fetched)
+        assert ctypes.string_at(low, high - low).count(POISON) == high - low
+
+
 class Simulator:
     name = "the CPU simulator"
     is_gpu = False

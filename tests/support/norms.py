@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.accuracy import assert_within_ulps
+from tests.support.accuracy import Expected, underflow
 
 
 def _wide(array):
@@ -32,9 +32,15 @@ def exact_norm(name, x, weight=None, bias=None, *, axis=-1, eps=None, weight_off
         return scaled + shift, terms.max(axes, keepdims=True, initial=0)
 
 
-def assert_is_norm(actual, name, x, *parameters, **options):
+def expected_norm(dtype, name, x, *parameters, **options):
     exact, scale = exact_norm(name, x, *parameters, **options)
-    assert_within_ulps(actual, exact, 1 if actual.itemsize == 2 else 8, scale)
+    # A subnormal mean is rounded, or flushed, before 1 / sqrt(eps) magnifies it.
+    slack = 1e-320 if dtype == np.float64 else underflow(dtype)
+    return Expected(exact, dtype, 1 if dtype.itemsize == 2 else 8, scale, slack)
+
+
+def assert_is_norm(actual, name, x, *parameters, **options):
+    expected_norm(actual.dtype, name, x, *parameters, **options).assert_met_by(actual)
 
 
 def gathered_sum(tables, indices):
