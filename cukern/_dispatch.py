@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -70,14 +70,16 @@ def call(
     bound.calls += 1
     # Ever more rarely, so that calls which oust one another's shortcuts lose little by it.
     if bound.body and bound.calls > 1 and bound.calls.bit_count() == 1:
-        _keep(operation, first, shortcut_for(operands, outs, options, bound.checks, bound.body))
+        shortcut = shortcut_for(operands, outs, options, bound.checks, bound.body)
+        keep_shortcut(operation, first, shortcut)
     return bound.run(operands, outs, *values)
 
 
-def _keep(operation: Operation, first: Any, shortcut: Shortcut) -> None:
-    if is_array := isinstance(describe(first)[0], tuple):
+def keep_shortcut(operation: Operation, first: Any, shortcut: Shortcut) -> None:
+    """Has it tried on later calls whose first operand has the shape of `first`."""
+    if isinstance(describe(first)[0], tuple):
         _SHAPED.add(type(first))
-    shortcuts, shape = operation.shortcuts, is_array and first.shape
+    shortcuts, shape = operation.shortcuts, type(first) in _SHAPED and first.shape
     if len(shortcuts) >= _MOST_SHAPES:
         shortcuts.clear()
     shortcuts[shape] = (shortcut, *shortcuts.get(shape, ()))[:_MOST_ALIKE]
@@ -90,6 +92,7 @@ def forget_plans() -> None:
         operation.shortcuts.clear()
 
 
+@lru_cache(maxsize=256)
 def argument_names(operation: Operation, out_count: int) -> tuple[str, ...]:
     outs = ["out"] if out_count == 1 else [f"out[{index}]" for index in range(out_count)]
     return (*operation.operands, *outs)
@@ -137,7 +140,7 @@ def _bind(operation: Operation, options: Options, *signatures: Any) -> _Bound:
     if run is not plain:
         body = Script()
         body.add(f"return {body.hold(run)}{listed(parameters)}")
-    if index is not None and import_module("cukern._runtime.gpu").gpu_count() > 1:
+    if index is not None and _module("_runtime.gpu").gpu_count() > 1:
         run, body = _on_device(run, library, index), Script(body)
         body.add(f"if {body.hold(library.current_device)}() != {body.hold(index)}: return None")
     return _Bound(run, plan.checks, body)
@@ -146,10 +149,15 @@ def _bind(operation: Operation, options: Options, *signatures: Any) -> _Bound:
 def device_at(index: int | None) -> Device:
     """A GPU, which must be the current one, or for None the simulator."""
     if index is None:
-        return import_module("cukern._runtime.simulator").SIMULATOR
+        return _module("_runtime.simulator").SIMULATOR
     if obstacle := install.obstacle():
         raise RuntimeError(f"cukern cannot use the GPU, because {obstacle}")
-    return import_module("cukern._runtime.gpu").gpu(index)
+    return _module("_runtime.gpu").gpu(index)
+
+
+@cache
+def _module(name: str) -> Any:
+    return import_module(f"cukern.{name}")
 
 
 def _place(signature: Signature) -> str:
@@ -158,7 +166,7 @@ def _place(signature: Signature) -> str:
 
 def _detour(detour: Detour, operation: Operation, options: Options) -> _Bound:
     """Detours sit above this module: they convert operands and `call` again."""
-    forward = import_module(f"cukern._detours.{detour.value}").forward
+    forward = _module(f"_detours.{detour.value}").forward
     return _Bound(lambda operands, outs, *values: forward(operation, operands, outs, options))
 
 

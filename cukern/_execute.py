@@ -11,6 +11,7 @@ They take `operands`, `outs` and the `value_names`. For `relu` of a tensor they 
     return result0
 """
 
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -23,9 +24,10 @@ from cukern._script import Script
 _SCRATCH_ALIGNMENT = 256  # That of an allocation of its own.
 
 
-def value_names(count: int) -> list[str]:
+@cache
+def value_names(count: int) -> tuple[str, ...]:
     """For the value of each operand's slot, and then of each out's."""
-    return [f"value{slot}" for slot in range(count)]
+    return tuple([f"value{slot}" for slot in range(count)])
 
 
 def write_plan(
@@ -55,13 +57,13 @@ def write_plan(
         add(f"    raise RuntimeError({hold(f'{refusal}; pass {wait.avoided_by}')})")
 
     values = value_names(count + has_outs * len(plan.results))
-    slots = values[:count]
+    slots = [*values[:count]]
     # Scratch returns to its library when the call ends, for later work on the same stream.
     if plan.scratch:
         sizes = [size + -size % _SCRATCH_ALIGNMENT for size in plan.scratch]
         add(f"scratch = {library.scratch('owner', sum(sizes), hold)}")
         slots += ["scratch", *[f"scratch + {hold(start)}" for start in accumulate(sizes[:-1])]]
-    addresses = values[count:] if has_outs or isinstance(wait, Counted) else allocate()
+    addresses = [*values[count:]] if has_outs or isinstance(wait, Counted) else allocate()
     if wait:
         add(f"mailbox = {hold(device.mailbox)}()")
         slots.append("mailbox.address")

@@ -33,6 +33,7 @@ from cukern._skeletons.operands import array_operand, broadcast
 from cukern._skeletons.row import Frame, plan_rows
 
 MOST_TABLES = 16
+_SEQUENCES = (tuple, list)
 _PARAMETERS = ("weight", "bias", "eps", "weight_offset")
 
 
@@ -177,12 +178,12 @@ def _embed(
     dtype: Any,
     out: Array | None,
 ) -> Array:
-    if not isinstance(tables, list | tuple):
+    if not isinstance(tables, _SEQUENCES):
         tables, indices = (tables,), (indices,)
     n = len(tables)
     if not 1 <= n <= MOST_TABLES:
         raise ValueError(f"tables has {n} entries; expected 1 to {MOST_TABLES}")
-    if not isinstance(indices, list | tuple):
+    if not isinstance(indices, _SEQUENCES):
         indices = (indices,)
     if len(indices) != n:
         raise ValueError(f"indices has {len(indices)} array(s); expected {n}, one for each table")

@@ -175,7 +175,7 @@ def test_a_launch_is_laid_out_as_the_bindings_lay_it_out(machine):
 
 @pytest.mark.parametrize("current", [H100, T4])
 def test_work_runs_on_the_arrays_device_and_leaves_the_current_one(machine, current):
-    order = [T4, H100, H100, T4]
+    order = [T4, H100, H100, T4] * 2  # The later calls are warm.
 
     with machine.using(current):
         for device in order:
@@ -185,15 +185,48 @@ def test_work_runs_on_the_arrays_device_and_leaves_the_current_one(machine, curr
     assert [launch.place for launch in machine.launches] == [*map(place_of, order)]
 
 
+def test_a_warm_call_notices_that_the_current_device_has_changed(machine):
+    x = machine.array(H100, 100)
+    for _ in range(3):
+        ck.relu(x)
+
+    with machine.using(T4):
+        result = ck.relu(x)
+
+    assert (result.data.device_id, machine.launches[-1].place) == (H100, place_of(H100))
+
+
+@pytest.mark.parametrize("capturing", [False, True])
+@pytest.mark.parametrize("call", [ck.count_nonzero, lambda x: ck.relu(x, out=x.T)])
+def test_only_a_captured_call_takes_its_temporaries_from_the_driver(
+    machine, monkeypatch, call, capturing
+):
+    taken = []
+
+    def malloc_async(size):
+        taken.append(machine.allocate(size))
+        return taken[-1]
+
+    monkeypatch.setattr(cupy.cuda, "malloc_async", malloc_async)
+    x = machine.array(H100, 2048, 2048)
+    machine.capturing = capturing
+
+    result = call(x)
+
+    assert len(taken) == capturing
+    assert result.data.ptr not in [memory.ptr for memory in taken]
+
+
 @pytest.mark.parametrize("index", [H100, T4])
 def test_a_new_thread_gets_the_devices_context(machine, index):
     x = machine.array(index, 100)
-    ck.relu(x)
+    for _ in range(3):
+        ck.relu(x)
 
     with ThreadPoolExecutor(1) as pool:
         pool.submit(ck.relu, x).result()
 
-    assert machine.launches[1].place == place_of(index)
+    assert machine.launches[3].place == place_of(index)
 
 
 def test_each_device_gets_a_plan_that_it_can_run(machine):

@@ -139,6 +139,15 @@ def test_first_host_array_sets_the_kind():
     assert type(ck.rms_norm(X.tolist(), to_tensor(WEIGHT))) is np.ndarray
 
 
+def test_tensor_that_kernels_cannot_read_is_refused(tensor):
+    x = tensor(X)
+
+    with pytest.raises(TypeError, match="the dtype of x is float8_e4m3fn; expected"):
+        ck.relu(x.to(torch.float8_e4m3fn))
+    with pytest.raises(TypeError, match="sparse or nested; expected a dense one"):
+        ck.relu(x.to_sparse())
+
+
 def test_tensor_without_memory_is_refused():
     with pytest.raises(TypeError, match="x is on the meta device"):
         ck.relu(torch.empty(3, device="meta"))

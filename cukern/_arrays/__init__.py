@@ -1,7 +1,8 @@
 """Describes operands: one small adapter for each array library, imported when its arrays arrive."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +14,7 @@ from cukern._layout import MOST_AXES, Ints, dense_strides
 from cukern._plan import ArraySpec, ScalarSpec, Spec
 
 # Gives an operand's signature, and the value of its slot.
-Describe = Callable[[Any], tuple[Hashable, Any]]
+Describe = Callable[[Any], tuple[Any, Any]]
 
 _PYTHON_SCALARS = {bool: _dtypes.BOOL, int: _dtypes.INT64, float: _dtypes.FLOAT64}
 _ADAPTERS = (("numpy", "ndarray"), ("cupy", "ndarray"), ("torch", "Tensor"))
@@ -73,6 +74,7 @@ def library_of(array: Any) -> Library:
     return Signature(*describe(array)[0]).library
 
 
+@lru_cache(maxsize=1024)  # A call on a new shape has mostly old operands.
 def spec_of(signature: Any, name: str) -> Spec:
     """What a plan may know of the operand `name`, which has this signature."""
     if signature is type(None):

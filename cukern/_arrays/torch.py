@@ -82,6 +82,8 @@ def describe(tensor: Array) -> tuple[Hashable, int]:
         raise NotImplementedError(
             "a tensor has a tangent, but cukern has no forward-mode derivatives; use backward()"
         )
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("a tensor is sparse or nested; expected a dense one")
     if torch.jit.is_tracing():
         raise RuntimeError(
             "torch.jit.trace would record a result of cukern's as a constant; use torch.compile"

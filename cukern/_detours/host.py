@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cukern import _dtypes
-from cukern._arrays import DESCRIBERS
+from cukern._arrays import describe
 from cukern._arrays.library import Detour
 from cukern._arrays.numpy import NUMPY, is_plain, simulates
 from cukern._dispatch import argument_names, call
@@ -65,7 +65,7 @@ def _run(
 ) -> list[Host]:
     for target, name in zip(targets, target_names):
         NUMPY.prepare_to_write(target, name)
-    if len(targets) == 2 and np.shares_memory(*targets):
+    if len(targets) == 2 and np.shares_memory(targets[0], targets[1]):
         raise ValueError("the arrays of out share memory; expected separate ones")
     send, fetch = (_plain, np.asarray) if simulates() else (_upload, _download)
     sent = [send(target) for target in targets]
@@ -99,8 +99,7 @@ def _is_scalar(operand: Any) -> bool:
 
 
 def _is_on_host(operand: Any) -> bool:
-    describe = DESCRIBERS[type(operand)]
-    return describe is not None and describe(operand)[0] is Detour.HOST
+    return describe(operand)[0] is Detour.HOST
 
 
 def _as_numpy(operand: Any, name: str) -> Any:
@@ -111,6 +110,7 @@ def _as_numpy(operand: Any, name: str) -> Any:
         return np.asarray(operand)
     if not operand.is_cpu:
         raise TypeError(f"{name} is on the {operand.device} device; expected a CUDA or CPU tensor")
+    _dtypes.parse(operand.dtype, f"the dtype of {name}", _dtypes.NUMBERS)
     return _torch().to_numpy(operand)
 
 

@@ -26,7 +26,7 @@ _dtype_of = attrgetter("dtype")
 def identity(value: Any) -> Hashable:
     """A key that only what acts as `value` does can have, while `value` lives. Equality is too
     loose: 1, 1.0 and True are equal, and so are 0.0 and -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or isinstance(value, int | str | np.integer | np.dtype):
         return kind, value
     if isinstance(value, float | np.floating):

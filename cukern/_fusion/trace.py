@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cukern import _dtypes
-from cukern._arrays import DESCRIBERS, spec_of
+from cukern._arrays import describe, spec_of
 from cukern._dtypes import DType
 from cukern._fusion.graph import Graph, Node, Role, Step, express, graph_of, shapes_of
 from cukern._fusion.planning import ARRANGEMENTS
@@ -84,9 +85,10 @@ class Trace:
         return TracedArray(self, ~slot)
 
     def number(self, slot: int, number: Any) -> TracedNumber:
-        describe, name = DESCRIBERS[type(number)], self._names[slot]
-        spec: Any = spec_of(describe(number)[0] if describe else type(number), name)
-        self.operands[slot], self._values[~slot] = number, operand_value(spec, slot, name)
+        name = self._names[slot]
+        spec: Any = spec_of(describe(number)[0], name)
+        value: Any = operand_value(spec, slot, name)
+        self.operands[slot], self._values[~slot] = number, value
         return TracedNumber(self, ~slot, frozenset([slot]))
 
     def derive(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -261,7 +263,11 @@ def _arranger(returned: Any, place: Callable[[TracedArray], int]) -> Arrange:
         keys, values = concrete(list(returned)), _arranger(list(returned.values()), place)
         return lambda results: dict(zip(keys, values(results)))
     if kind in (tuple, list) or (isinstance(returned, tuple) and hasattr(kind, "_make")):
-        make, parts = getattr(kind, "_make", kind), [_arranger(part, place) for part in returned]
+        make = partial(tuple.__new__, kind) if hasattr(kind, "_make") else kind
+        if len(returned) > 1 and all(isinstance(part, TracedArray) for part in returned):
+            pick = itemgetter(*map(place, returned))
+            return lambda results: make(pick(results))
+        parts = [_arranger(part, place) for part in returned]
         return lambda results: make([part(results) for part in parts])
     if returned is None:
         return lambda results: None
