@@ -1,6 +1,6 @@
 """Every operation against its reference, over random shapes, strides, offsets, dtypes and values.
 
-`pytest -m hypothesis --hypothesis-profile long` runs over 20,000 examples.
+`make test-long` runs more than 20,000 examples.
 """
 
 import numpy as np

@@ -51,7 +51,7 @@ class Operation:
         self.name, self.function = name, getattr(ck, name)
         self.parameters = inspect.signature(self.function).parameters
 
-    def __str__(self):
+    def __repr__(self):
         return self.name
 
     def __call__(self, arguments):

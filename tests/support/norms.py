@@ -10,7 +10,7 @@ def _wide(array):
 
 
 def exact_norm(name, x, weight=None, bias=None, *, axis=-1, eps=None, weight_offset=0.0):
-    """The norm that the function `name` takes, and the largest term in each row of it."""
+    """The norm that the function `name` takes, and the largest term or sum in each row of it."""
     centred = "layer" in name
     x = x if x.dtype == np.longdouble else _wide(x)
     axes = np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
@@ -28,7 +28,7 @@ def exact_norm(name, x, weight=None, bias=None, *, axis=-1, eps=None, weight_off
         if weight is not None:
             scaled = scaled * (_wide(weight).reshape(along) + weight_offset)
         shift = 0 if bias is None else _wide(bias).reshape(along)
-        terms = np.fmax(np.abs(scaled), np.abs(shift))
+        terms = np.fmax(np.fmax(np.abs(scaled), np.abs(shift)), np.abs(scaled + shift))
         return scaled + shift, terms.max(axes, keepdims=True, initial=0)
 
 

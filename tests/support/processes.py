@@ -20,5 +20,5 @@ def run_python(script, prelude="", **environment):
         text=True,
         timeout=300,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr
     return done.stdout.strip()
