@@ -71,7 +71,9 @@ class Drawn(Plain):
             return self._extents(rank, 30_000, frozen=axes), tuple(axes)
         width = int(2 ** self._form.uniform(0, 16.5))
         width += -width % self.fixed([1, 1, 2, 16, 16])
-        outer = self._extents(self.fixed([0, 1, 1, 1, 2, 2]), 30_000 // width)
+        outer = self._extents(
+            self.fixed([0, 1, 1, 1, 2, 2] if width < 5000 else [0, 1]), 30_000 // width
+        )
         return (*outer, width + 16 * self.free(range(width // 512 + 1))), (-1,)
 
     def array(self, values):
@@ -102,7 +104,9 @@ class Drawn(Plain):
             unit = self.fixed([1, 1, 2, 4, 16, 16])
             step = min(2 * unit, 16)
             choose = self.fixed if axis in frozen else self.free
-            extents[axis] = choose(range(16 + unit % 16, room + 1, step) or [3, 5])
+            extents[axis] = choose(
+                range(16 + unit % 16, room + 1, step) or range(3, max(room, 3) + 1, 2)
+            )
         if growing and growing[0] not in frozen and self.free(range(40)) == 23:
             extents[growing[0]] = 0
         return tuple(extents)

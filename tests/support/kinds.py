@@ -223,7 +223,8 @@ class Embedding(Norm):
         return {"tables": tables, "indices": indices, **options, "mode": mode}
 
     def expected(self, tables, indices, mode, dtype, **options):
-        return super().expected(gathered_sum(tables, indices), dtype or tables[0].dtype, **options)
+        total = gathered_sum(tables, indices).astype(np.float32)
+        return super().expected(total, dtype or tables[0].dtype, **options)
 
 
 class Pad(Operation):
