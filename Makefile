@@ -16,6 +16,7 @@ endif
 # Empty without an NVIDIA driver.
 EXTRA = $(shell $(BASE_PYTHON) cukern/_runtime/install.py)
 CUDA_FILES = $(shell find cuda_src -type f \( -name '*.cuh' -o -name '*.h' -o -name '*.cpp' \))
+PYTEST_IN_PARALLEL = $(PYTHON) -m pytest -n auto --maxprocesses 12 --dist worksteal
 SANITIZERS := memcheck racecheck initcheck synccheck
 
 .PHONY: demo test test-long lint format sanitize $(SANITIZERS)
@@ -24,11 +25,11 @@ demo: $(DEMO_ENV)
 	$(DEMO_PYTHON) -m cukern
 
 test: $(TEST_ENV)
-	$(PYTHON) -m pytest -n auto --maxprocesses 12 --nbmake tests $(wildcard notebooks) $(PYTEST_ARGS)
+	$(PYTEST_IN_PARALLEL) --nbmake tests $(wildcard notebooks) $(PYTEST_ARGS)
 
 # The property tests on more than 20,000 examples. The last lines give the count.
 test-long: $(TEST_ENV)
-	$(PYTHON) -m pytest -n auto --maxprocesses 12 -m hypothesis --hypothesis-profile long \
+	$(PYTEST_IN_PARALLEL) -m hypothesis --hypothesis-profile long \
 	    $(shell grep -rl --include='test_*.py' '@given' tests) $(PYTEST_ARGS)
 
 lint: $(TEST_ENV)

@@ -37,7 +37,17 @@ def pytest_report_header():
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "no_gpu: is for machines without a GPU")
+    config.addinivalue_line("markers", "slow: takes so long that it should not wait for another")
     config.addinivalue_line("markers", "strategies: a compact set that reaches every kernel path")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """`--dist worksteal` gives each worker a run of tests. Slow ones go near the runs' starts."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    for number, item in enumerate([item for item in items if item.get_closest_marker("slow")]):
+        items.remove(item)
+        items.insert(number % workers * len(items) // workers + workers, item)
 
 
 def pytest_sessionstart(session):

@@ -8,7 +8,7 @@ import pytest
 
 import cukern as ck
 from tests.support.accuracy import assert_identical
-from tests.support.arrays import LAYOUTS, laid_out, name_of
+from tests.support.arrays import LAYOUTS, laid_out, name_of, shifted
 from tests.support.devices import assert_gaps_untouched
 from tests.support.draws import Plain
 from tests.support.errors import WARMING_CALLS, assert_refused
@@ -21,6 +21,7 @@ def each_operation(condition=lambda operation: True):
 
 
 each_with_out = each_operation(lambda operation: "out" in operation.parameters)
+each_family = each_operation(lambda operation: any(operation is family[-1] for family in FAMILIES))
 
 
 def arrays_in(arguments):
@@ -130,6 +131,33 @@ def test_any_layout_gives_the_bits_that_copies_would(device, operation, lay, lay
     assert_all_identical(results, operation.run(device, each_array(np.ndarray.copy, arguments)))
     for result in results:
         assert_gaps_untouched(result)
+
+
+@each_family
+def test_each_array_in_turn_may_start_at_an_odd_element(device, operation):
+    arguments = operation.arguments(Plain())
+    expected = operation.run(device, arguments)
+
+    for array in arrays_in(arguments):
+        results = operation.run(device, replacing(arguments, array, shifted(array)))
+
+        assert_all_identical(results, expected)
+
+
+@each_family
+def test_a_broadcast_scalar_is_as_its_copy(device, operation):
+    arguments = operation.arguments(Plain())
+    first = arrays_in(arguments)[0]
+    scalar = np.broadcast_to(first[0, 0], first.shape)
+
+    results = operation.run(device, replacing(arguments, first, scalar))
+
+    assert_all_identical(results, operation.run(device, replacing(arguments, first, scalar.copy())))
+
+
+@each_family
+def test_rows_may_outnumber_a_grids_second_axis(device, operation):
+    operation.check(device, operation.arguments(Plain((65537, 4))))
 
 
 @each_operation(lambda operation: operation.keeps_order)

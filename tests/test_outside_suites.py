@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.processes import run_python
 
+pytestmark = pytest.mark.slow
+
 
 def passed_calls(script):
     """The script's last line has the counts."""
