@@ -23,6 +23,7 @@ from cukern.torch import patch
 
 Step = Callable[[], Tensor]
 
+LEVEL = {"torch": 1.0}
 SECONDS_PER_CASE = 0.6
 
 # Those of Llama 3.2 1B. BERT's configuration defaults to BERT-base.
@@ -51,11 +52,12 @@ def prefill(model: nn.Module, ids: Tensor) -> Step:
 @torch.no_grad()
 def decode(model: nn.Module, ids: Tensor) -> Step:
     """The last token, after the others. It leaves the cache as it was."""
-    cache, token = model.base_model(ids[:, :-1]).past_key_values, ids[:, -1:]
+    cache, token = transformers.DynamicCache(), ids[:, -1:]
+    model.base_model(ids[:, :-1], None, None, cache)  # Versions differ in the keyword for a cache.
 
     @torch.no_grad()
     def step() -> Tensor:
-        logits = model(token, None, None, cache).logits  # Versions differ in its keyword.
+        logits = model(token, None, None, cache).logits
         cache.crop(-1)
         return logits
 
@@ -139,7 +141,7 @@ def cases(smoke: bool) -> Iterator[Record]:
             errors = _check(steps)
             times = _times(steps, errors, 0 if smoke else SECONDS_PER_CASE)
             label = f"{name} {task.__name__} bf16 {shape[0]}x{shape[1]}"
-            yield {"name": label, "times": times, "errors": errors}
+            yield {"name": label, "times": times, "errors": errors, "bytes": None, "targets": LEVEL}
 
 
 def main() -> int:
@@ -156,7 +158,7 @@ def main() -> int:
 
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would plan anew for each shape.
     bench = workers._Bench(Settings((), "", options.smoke, 0, 0))
-    run: Record = {"machine": bench.machine(), "cases": []}
+    run: Record = {"machine": bench.machine(), "copy": None, "seed": 0, "cases": [], "figures": []}
     run["machine"]["versions"]["transformers"] = transformers.__version__
     options.output.mkdir(parents=True, exist_ok=True)
     print(f"{'milliseconds':36}{'before':>9}{'after':>9}{'speed':>8}")

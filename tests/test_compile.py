@@ -96,9 +96,18 @@ def operator_calls(function, *inputs):
 def test_both_passes_are_operators_that_pass_opcheck(name):
     calls = operator_calls(CALLS[name], randn(6, 4), randn(4))
 
-    assert len(calls) == (1 if name in ("pad", "nonzero") else 2)
+    assert len(calls) == (1 if name == "nonzero" else 2)
     for operator, (key, tensors) in calls:
         torch.library.opcheck(operator, (key, [tensor.detach() for tensor in tensors]))
+
+
+@pytest.mark.filterwarnings("error:.*autograd kernel")
+def test_operator_has_a_gradient_of_its_own():
+    x, weight = randn(6, 4), randn(4)
+    key = key_of(BY_NAME["rms_norm"], [x, weight, None, 1e-6, 0.0], (-1, None))
+
+    torch.library.opcheck(torch.ops.cukern.call, (key, [x, weight]))
+    assert_same(ck.rms_norm, lambda *tensors: torch.ops.cukern.call(key, tensors)[0], x, weight)
 
 
 def test_only_calls_that_wait_are_kept_out_of_cuda_graphs():

@@ -1,5 +1,6 @@
 """Gradients under PyTorch's autograd, against finite differences and float64 references."""
 
+import itertools
 import math
 from functools import partial
 
@@ -42,7 +43,7 @@ def assert_gradients(ours, theirs, inputs, lay=lambda gradient: gradient):
 
     for x, found, exact in zip(inputs, actual, exact_gradients(theirs, inputs, gradients)):
         assert found.dtype == x.dtype
-        scale = exact.abs().max().item()
+        scale = exact.abs().numpy().max(initial=0)
         assert_within_ulps(to_numpy(found), exact.numpy(), 1 if x.itemsize == 2 else 16, scale)
 
 
@@ -325,17 +326,37 @@ def test_norm_gradients_over_many_turns_of_a_full_grid(shape):
 # ---- Padding and embeddings
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("widths", [((1, 2), (0, 3)), ((7, 0), (9, 11))], ids=["narrow", "laps"])
-@pytest.mark.parametrize("height", [3, 1])
-def test_pad_returns_each_gradient_to_its_source(mode, widths, height):
-    x = randn(height, 4)
+def assert_pad_gradient(x, widths, mode, lay=dense):
     sources = np.pad(np.arange(1, x.numel() + 1).reshape(x.shape), widths, mode)
 
     def gather(x):
         return torch.cat([x.new_zeros(1), x.ravel()])[torch.from_numpy(sources)]
 
-    assert_gradients(partial(ck.pad, pad_width=widths, mode=mode), gather, [x])
+    assert_gradients(partial(ck.pad, pad_width=widths, mode=mode), gather, [x], lay)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_pad_returns_each_gradient_to_its_source(mode):
+    for length, before, after in itertools.product((1, 2, 5), (0, 1, 4, 5, 13), (0, 2, 9)):
+        assert_pad_gradient(randn(length, 4), ((before, after), (2, 1)), mode)
+    assert_pad_gradient(randn(0, 4), ((0, 0), (2, 1)), mode)
+    assert_pad_gradient(randn(3, 4), 0, mode)
+
+
+@pytest.mark.strategies
+@pytest.mark.parametrize(("mode", "lay"), [("reflect", dense), ("edge", transposed)])
+def test_pad_gradient_of_an_image_with_a_wide_border(mode, lay):
+    assert_pad_gradient(randn(3, 31, 45, dtype=BF16), ((0, 0), (1, 2), (300, 3)), mode, lay)
+
+
+def test_pad_gradient_with_wide_indices(wide_indices):
+    assert_pad_gradient(randn(3, 4), ((7, 0), (2, 1)), "symmetric")
+
+
+def test_pad_gradient_of_complex_numbers():
+    x = torch.complex(randn(3, 4), randn(3, 4))
+
+    assert gradcheck(lambda x: ck.pad(x, 1, "wrap").conj(), x, fast_mode=True)
 
 
 def test_pad_has_second_derivatives():
@@ -444,6 +465,20 @@ def test_second_derivative_is_refused_but_not_the_first(name):
     assert torch.equal(first, grad(y, x, gradient)[0])
     with pytest.raises(NotImplementedError, match="no second derivatives"):
         grad((first * x).sum(), x)
+
+
+def test_each_call_is_recorded_only_if_it_needs_to_be():
+    trained, fixed = randn(8), randn(8).detach()
+
+    for _ in range(3):  # Warm calls take another path.
+        assert ck.swiglu(trained, gate=fixed).requires_grad
+        assert ck.swiglu(fixed, gate=trained).requires_grad
+        assert ck.swiglu(2.0, gate=trained).requires_grad
+        assert not ck.swiglu(fixed, gate=fixed).requires_grad
+        with torch.no_grad():
+            assert not ck.swiglu(trained, gate=fixed).requires_grad
+        with pytest.raises(RuntimeError, match="out= has no gradient"):
+            ck.swiglu(trained, gate=fixed, out=torch.empty_like(fixed))
 
 
 def test_searches_take_a_tensor_that_requires_a_gradient():

@@ -1,6 +1,6 @@
 """Calls on a PyTorch tensor that requires a gradient: they become a node of autograd's graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -9,12 +9,12 @@ import torch
 from torch.autograd import Function
 
 from cukern._detours.families import Family, family_of
-from cukern._dispatch import call
+from cukern._dispatch import call, keep_shortcut
 from cukern._gradients.activations import Activation, GatedActivation
 from cukern._gradients.embeddings import Embedding
 from cukern._gradients.norms import AddNorm, Norm
-from cukern._gradients.padding import Pad
-from cukern._plan import Array, Operation, Options
+from cukern._gradients.padding import UNPAD, Pad, Unpad
+from cukern._plan import Array, Operation, Options, Shortcut
 
 _TAKEN = (torch.Tensor, type(None), int, float, np.generic)
 _CURE = "detach it, or call under torch.no_grad()"
@@ -46,7 +46,7 @@ def _without_gradient(how: tuple[Operation, Options], *operands: Any) -> Any:
 
 def _function_of(operation: Operation) -> Any:
     if operation.name.endswith("_backward"):
-        return FirstDerivative
+        return Unpad if operation is UNPAD else FirstDerivative
     match family_of(operation):
         case Family.ELEMENTWISE:  # A bitwise function then refuses the floats itself.
             return GatedActivation if "gate" in operation.operands else Activation
@@ -60,23 +60,33 @@ def _function_of(operation: Operation) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _recorder(operation: Operation, *kinds: type) -> Callable[..., Any]:
-    """What runs `operation` on operands of these types, and adds it to the graph."""
+def _shortcut(operation: Operation, kinds: tuple[type, ...], slot: int) -> Shortcut:
+    """For operands of these types, where the one in `slot` requires a gradient."""
     if family_of(operation) in (Family.SEARCH, Family.COUNT):
-        return _without_gradient
-    function = _function_of(operation)
+        record = _without_gradient
+    else:
+        # `Function.apply` wraps this one for torch.func, and would double the cost of a node.
+        record = super(Function, _function_of(operation)).apply
     for kind, name in zip(kinds, operation.operands):
         if not issubclass(kind, _TAKEN):
             raise TypeError(
                 f"{name} has type {kind.__name__}, but another argument of {operation.name} "
                 "requires a gradient; expected a tensor"
             )
-    # `Function.apply` wraps this one for torch.func, and would double the cost of a node.
-    return super(Function, function).apply
+    is_grad_enabled = torch.is_grad_enabled
+
+    def shortcut(operands: tuple[Any, ...], outs: tuple[Array, ...], options: Options) -> Any:
+        if not is_grad_enabled() or outs or tuple(map(type, operands)) != kinds:
+            return None
+        if not operands[slot].requires_grad or is_transformed():
+            return None
+        return record((operation, options), *operands)
+
+    return shortcut
 
 
 def forward(
-    operation: Operation, operands: Sequence[Any], outs: Sequence[Array], options: Options
+    operation: Operation, operands: tuple[Any, ...], outs: Sequence[Array], options: Options
 ) -> Any:
     if outs:
         raise RuntimeError(
@@ -87,4 +97,7 @@ def forward(
         raise NotImplementedError(
             f"{operation.name} does not work under the transforms of torch.func; use backward()"
         )
-    return _recorder(operation, *map(type, operands))((operation, options), *operands)
+    slot = [isinstance(x, torch.Tensor) and x.requires_grad for x in operands].index(True)
+    shortcut = _shortcut(operation, tuple(map(type, operands)), slot)
+    keep_shortcut(operation, operands[0], shortcut)
+    return shortcut(operands, (), options)

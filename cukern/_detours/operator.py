@@ -1,10 +1,11 @@
 """Tensors that act through PyTorch's dispatcher, such as the fakes of torch.compile.
 
 A call on them becomes a custom operator. It takes the tensors, and a key that stands for the rest.
-Gradients need nothing here: they come first, and both their passes then arrive as plain calls.
+The detour for gradients comes first, so both their passes arrive here as plain calls.
 """
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -152,6 +153,14 @@ def _run_fake(key: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
+def _run_with_autograd(name: str, key: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """A graph that has only the forward pass, as one of torch.export does, may yet be trained."""
+    if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):
+        return _run(key, tensors)
+    with torch._C._AutoDispatchBelowAutograd():
+        return getattr(torch.ops.cukern, name).default(key, tensors)
+
+
 for _name, _tags in (("call", ()), ("call_and_wait", (torch.Tag.cudagraph_unsafe,))):
     torch.library.define(
         f"cukern::{_name}",
@@ -159,6 +168,7 @@ for _name, _tags in (("call", ()), ("call_and_wait", (torch.Tag.cudagraph_unsafe
         tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *_tags),
     )
     torch.library.impl(f"cukern::{_name}", "default", _run)
+    torch.library.impl(f"cukern::{_name}", "Autograd", partial(_run_with_autograd, _name))
     torch.library.register_fake(f"cukern::{_name}", _run_fake)
 
 
@@ -190,7 +200,7 @@ def _plan(operation: Operation, operands: Sequence[Any], options: Options) -> Pl
 def _symbolic_shape(keyed: _Keyed, tensors: Sequence[Tensor], planned: Ints) -> Sequence[Any]:
     """A result's shape in terms of the operands' sizes."""
     family, first = family_of(keyed.operation), tensors[0].shape
-    if family is Family.PAD:
+    if keyed.operation.name in ("pad", "pad_backward"):
         return [size + (extent - _example(size)) for size, extent in zip(first, planned)]
     if family is Family.SEARCH:
         return planned

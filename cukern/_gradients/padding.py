@@ -1,6 +1,6 @@
-"""The gradient of `pad`: the border, added back in a fixed order to the elements that it copied."""
+"""The gradient of `pad`: the border, added back to the elements that it copied."""
 
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -8,55 +8,57 @@ from torch.autograd import Function
 
 from cukern._dispatch import call
 from cukern._gradients import is_unallocated
-from cukern._plan import Array, Operation, Options
-from cukern.padding import pad_arguments, widths_of
+from cukern._plan import Array, Call, Operation, Options, Plan
+from cukern._skeletons.operands import array_operand
+from cukern._skeletons.pad_backward import plan_pad_backward
+from cukern.padding import pad, pad_arguments, widths_of
 
 
-def _runs(mode: str, length: int, position: int, end: int) -> Iterator[tuple[int, int, int, bool]]:
-    """Cuts the positions up to `end` into runs that copy a stretch of an axis, forwards or back.
-
-    Yields each run's position, its size, the start of its stretch, and whether it is reversed.
-    """
-    forwards = length - 1 if mode == "reflect" else length
-    period = forwards if mode == "wrap" else 2 * forwards
-    while position < end:
-        phase = position % period
-        reverses = phase >= forwards
-        size = min(end - position, (period if reverses else forwards) - phase)
-        yield position, size, length + forwards - phase - size if reverses else phase, reverses
-        position += size
+def _plan(call: Call) -> Plan:
+    return plan_pad_backward(array_operand(call, 0), *call.options)
 
 
-def _unpad(gradient: Array, axis: int, before: int, after: int, mode: str) -> Array:
-    length = gradient.shape[axis] - before - after
-    total = gradient.narrow(axis, before, length)
-    if mode == "constant" or not (before or after):
-        return total
-    laps = max(before, after) > length  # Then an element has too many terms to round each sum.
-    total = total.to(torch.promote_types(total.dtype, torch.float32)) if laps else total
-    total = total.clone()
-    for start, size, edge in ((-before, before, 0), (length, after, length - 1)):
-        if mode == "edge" or length == 1:
-            border = gradient.narrow(axis, before + start, size)
-            total.narrow(axis, edge, 1).add_(border.sum(axis, keepdim=True))
-            continue
-        for position, count, source, reverses in _runs(mode, length, start, start + size):
-            run = gradient.narrow(axis, before + position, count)
-            total.narrow(axis, source, count).add_(run.flip(axis) if reverses else run)
-    return total
+UNPAD = Operation("pad_backward", ("gradient",), _plan)
+
+
+@lru_cache(maxsize=256)
+def _thawed(frozen: bytes, rank: int) -> tuple[Options, tuple[slice, ...] | None]:
+    """The options of `UNPAD`, and the index of the interior if no element is copied."""
+    pad_width, mode, _ = pad_arguments(frozen)
+    widths = tuple(widths_of(pad_width, rank))
+    interior = tuple([slice(before or None, -after or None) for before, after in widths])
+    return (mode, widths), None if mode != "constant" and any(map(any, widths)) else interior
 
 
 class Pad(Function):
     @staticmethod
     def forward(ctx: Any, how: tuple[Operation, Options], array: Array) -> Array:
-        operation, ctx.options = how
-        return call(operation, (array,), None, ctx.options)
+        operation, options = how
+        ctx.frozen = options[0]
+        return call(operation, (array,), None, options)
 
     @staticmethod
     def backward(ctx: Any, gradient: Array) -> tuple[None, Array]:
         if is_unallocated(gradient):
             return None, None
-        pad_width, mode, _ = pad_arguments(ctx.options[0])
-        for axis, (before, after) in enumerate(widths_of(pad_width, gradient.ndim)):
-            gradient = _unpad(gradient, axis, before, after, mode)
-        return None, gradient
+        options, interior = _thawed(ctx.frozen, gradient.ndim)
+        if interior is not None:
+            return None, gradient[interior]
+        if gradient.is_complex():
+            parts = [call(UNPAD, (part,), None, options) for part in (gradient.real, gradient.imag)]
+            return None, torch.complex(*parts)
+        return None, call(UNPAD, (gradient,), None, options)
+
+
+class Unpad(Function):
+    """Padding is linear, so its second derivatives need nothing new."""
+
+    @staticmethod
+    def forward(ctx: Any, how: tuple[Operation, Options], gradient: Array) -> Array:
+        _, ctx.options = how
+        return call(UNPAD, (gradient,), None, ctx.options)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Array) -> tuple[None, Array]:
+        mode, widths = ctx.options
+        return None, None if is_unallocated(gradient) else pad(gradient, widths, mode)
