@@ -5,7 +5,7 @@ import pytest
 
 import cukern as ck
 from tests.support.accuracy import assert_identical
-from tests.support.arrays import NUMBERS, name_of, random, special_values
+from tests.support.arrays import NUMBERS, name_of, random, sliced, special_values
 from tests.support.errors import assert_refused
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
@@ -65,6 +65,17 @@ def test_every_dtype_keeps_its_bits(device, rng, mode, dtype):
     check(
         device, x, ((1, 2), (19, 3)), mode, **{"constant_values": 1} if mode == "constant" else {}
     )
+
+
+@pytest.mark.parametrize("lay_x, lay_out", [(np.array, sliced), (sliced, np.array)], ids=name_of)
+def test_unpadded_axes_that_only_one_array_has_end_to_end(device, rng, lay_x, lay_out):
+    x, widths = lay_x(random(rng, (3, 5, 19), np.int16)), ((1, 2), (0, 0), (0, 0))
+    expected = np.pad(x, widths, "wrap")
+    out = device.put(lay_out(np.zeros_like(expected)))
+
+    ck.pad(device.put(x), widths, "wrap", out=out)
+
+    assert_identical(device.get(out), expected)
 
 
 def test_broadcast_input(device, rng):
