@@ -56,7 +56,8 @@ def _function_of(operation: Operation) -> Any:
             return Pad
         case Family.EMBEDDING if not operation.name.endswith("with_combine"):
             return Embedding
-    raise RuntimeError(f"{operation.name} has no gradient, but an argument requires one; {_CURE}")
+    name = "a fused function" if operation.name == "fused" else operation.name
+    raise RuntimeError(f"{name} has no gradient, but an argument requires one; {_CURE}")
 
 
 @lru_cache(maxsize=1024)
