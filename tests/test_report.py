@@ -109,6 +109,16 @@ def test_each_seed_is_summarised_at_its_own_copy_rate(root):
     assert "100%: meets 95%" in second and "tensors | 1 | 2.00x | 2.00x | 0 |" in second
 
 
+def test_a_run_needs_no_copy_rate(root):
+    model = {"name": "a", "times": {"torch": 3e3, "ck/torch": 2e3}, "errors": {}, "bytes": None}
+    save(root, "models", [model | {"targets": {"torch": 1}}], copy=None)
+
+    report.write(root)
+
+    assert "| a | **2,000** | 3,000 |  |" in (root / "docs/performance.md").read_text()
+    assert "#whole-models) | 0 of 1 |  | 1.50x |" in (root / "README.md").read_text()
+
+
 def test_a_figure_over_its_limit_is_marked(root):
     figures = [
         {"name": name, "value": 12.5, "unit": "ms", "limit": limit}
