@@ -232,12 +232,14 @@ def test_a_warm_call_reads_a_lazily_negated_tensor_rightly(tensors, mode):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_warm_call_refuses_to_be_traced(tensors):
+def test_a_warm_call_refuses_to_be_traced_or_transformed(tensors):
     x = tensors.put(X)
     warm(ck.relu, x)
 
     with pytest.raises(RuntimeError, match=r"use torch\.compile"):
         torch.jit.trace(lambda x: ck.relu(x), x)
+    with pytest.raises(NotImplementedError, match=r"torch\.func"):
+        torch.func.vmap(ck.relu)(torch.stack([x, x]))
 
 
 def test_a_result_is_as_cupys_constructor_makes_it(arrays):

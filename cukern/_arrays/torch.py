@@ -18,6 +18,8 @@ from cukern._script import Hold
 _core, _guards = torch._C, torch._C._dynamo.guards
 
 _is_grad_enabled = torch.is_grad_enabled
+# Whether a transform of torch.func is running. PyTorch has no documented way to tell.
+is_transformed = _core._are_functorch_transforms_active
 
 
 class Torch(Library):
@@ -75,7 +77,20 @@ def is_virtual(kind: Any) -> bool:
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def refuse_transforms() -> None:
+    """Raises where PyTorch would need more of a call than its results and its backward pass."""
+    if is_transformed():
+        raise NotImplementedError(
+            "cukern does not work under the transforms of torch.func; use backward(), or a batch"
+        )
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "torch.jit.trace would record a result of cukern's as a constant; use torch.compile"
+        )
+
+
 def describe(tensor: Array) -> tuple[Hashable, int]:
+    refuse_transforms()
     dtype = tensor.dtype
     # The level is undocumented too, and spares every call the look-up of a tangent.
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
@@ -84,10 +99,6 @@ def describe(tensor: Array) -> tuple[Hashable, int]:
         )
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("a tensor is sparse or nested; expected a dense one")
-    if torch.jit.is_tracing():
-        raise RuntimeError(
-            "torch.jit.trace would record a result of cukern's as a constant; use torch.compile"
-        )
     if tensor.requires_grad and _is_grad_enabled():
         return Detour.GRADIENT, 0
     if tensor.is_neg() or (dtype.is_complex and tensor.is_conj()):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import Function
 
+from cukern._arrays.torch import is_transformed, refuse_transforms
 from cukern._detours.families import Family, family_of
 from cukern._dispatch import call, keep_shortcut
 from cukern._gradients.activations import Activation, GatedActivation
@@ -18,9 +19,6 @@ from cukern._plan import Array, Operation, Options, Shortcut
 
 _TAKEN = (torch.Tensor, type(None), int, float, np.generic)
 _CURE = "detach it, or call under torch.no_grad()"
-
-# Whether a transform of torch.func is running. PyTorch has no documented way to tell.
-is_transformed = torch._C._are_functorch_transforms_active
 
 
 class FirstDerivative(Function):
@@ -94,10 +92,7 @@ def forward(
             f"out= has no gradient, but an argument of {operation.name} requires one; "
             f"omit out=, {_CURE}"
         )
-    if is_transformed():
-        raise NotImplementedError(
-            f"{operation.name} does not work under the transforms of torch.func; use backward()"
-        )
+    refuse_transforms()
     slot = [isinstance(x, torch.Tensor) and x.requires_grad for x in operands].index(True)
     shortcut = _shortcut(operation, tuple(map(type, operands)), slot)
     keep_shortcut(operation, operands[0], shortcut)

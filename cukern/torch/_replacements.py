@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cukern import activations as ck
 from cukern._arrays.numpy import simulates
-from cukern._detours.gradient import is_transformed
+from cukern._arrays.torch import is_transformed
 from cukern.norms import add_layer_norm, rms_norm
 from cukern.torch._modules import autocast_widens, forward_layer_norm, forward_rms_norm
 
