@@ -189,6 +189,13 @@ def backward(settings: Settings) -> Iterable[Case]:
     ]:
         yield trained(case, with_forward=False).aiming({"copy": 0.88})
         yield trained(case, with_forward=True).aiming(LEVEL_WITH_ALL)
+    for case in [
+        norm("rms_norm", "bf16", (32, 4096)),
+        norm("layer_norm", "f16", (128, 768)),
+        activation("gelu", "f16", (128, 768)),
+        gated("swiglu", "bf16", (8, 14336), halves=False),
+    ]:
+        yield trained(case, with_forward=True).aiming({"torch": 1 / 1.1})
 
 
 def fusion(settings: Settings) -> Iterable[Case | Probe]:

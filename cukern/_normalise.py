@@ -43,7 +43,7 @@ def express_norm(
         compute, _HEADER, "normalise", checks, args=(moments, convert(x, compute))
     )
 
-    factors = []
+    factors: list[Value] = []
     if weight is not None:
         require(weight, FLOATS, spell(FLOATS), "weight")
         factors.append(apply("arithmetic", "add", convert(weight, compute), weight_offset))

@@ -30,7 +30,8 @@ from cukern._program.expression import (
 )
 from cukern._program.program import program_of
 from cukern._skeletons.operands import array_operand, broadcast
-from cukern._skeletons.row import Frame, plan_rows
+from cukern._skeletons.row import plan_rows
+from cukern._skeletons.row_kernel import Frame
 
 MOST_TABLES = 16
 _SEQUENCES = (tuple, list)

@@ -94,6 +94,10 @@ def test_rows_in_one_block(assert_builds):
     ck.add_rms_norm(bf16(2, 5001), f32(2, 5001), bf16(5001))
     assert_builds("Scope::kBlock", "Route::kStaged")
 
+    ck.rms_norm(f16(96, 999).T)
+    ck.embedding_rms_norm(f16(30, 768), zeros(int, 30), mode="fill")
+    assert_builds("Route::kSlab", "Sweeps")
+
 
 def test_rows_in_many_blocks(assert_builds):
     ck.rms_norm(bf16(2, 65537))

@@ -8,7 +8,7 @@ import pytest
 
 import cukern as ck
 from cukern._layout import PACK_BYTES, WARP
-from cukern._skeletons.row_strategy import MOST_WARPS, across, along
+from cukern._skeletons.row_strategy import MOST_WARPS, across, alone, along
 from tests.support.arrays import bfloat16, random
 from tests.support.norms import assert_is_norm
 from tests.support.plans import SCOPES, thresholds
@@ -47,6 +47,15 @@ def test_strategies_across_rows_cover_them_with_a_legal_launch(itemsize, rows):
 
         assert_is_legal(strategy, width, 1, 1)
         assert strategy.lanes * itemsize <= PACK_BYTES
+
+
+@pytest.mark.parametrize("itemsize", [1, 2, 4, 8, 16])
+def test_one_row_of_any_width_takes_one_of_two_kernels(itemsize):
+    for width in WIDTHS:
+        strategy = alone(width, itemsize)
+
+        assert_is_legal(strategy, width, 1, strategy.lanes)
+    assert len({kind(alone(width, itemsize)) for width in WIDTHS}) == 2
 
 
 @pytest.mark.parametrize("itemsize", [2, 4])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import cukern as ck
+from cukern._skeletons import row_loops
 from tests.support.accuracy import assert_identical
 from tests.support.arrays import flipped, laid_out, random, shifted, sliced, stepped, transposed
 from tests.support.norms import assert_is_norm, gathered_sum
@@ -94,6 +95,9 @@ def check_add_layer_norm(device, rng, shape, axis, lay=aligned):
     ("Scope::kBlock", *along("Block"), aligned),
     ("Scope::kBlock, Route::kStaged", *along("Block", 1001), shifted),
     ("Scope::kBlock, Access::kReversed", *along("Block", 1001), flipped),
+    ("Scope::kWarp, Route::kSlab, SlabTiles", (301, 101), -1, transposed),
+    ("Scope::kBlock, Route::kSlab", (37, first_width("Block", 4) + 1), -1, transposed),
+    ("Scope::kWarp, Rounds", (20_001, 13), -1, aligned),
     ("Scope::kGrid", *along("Grid", 1), aligned),
     ("Scope::kWarp, kAcross = true", (7, 300), 0, aligned),
     ("Scope::kBlock, kAcross = true", *across("Block", 45), aligned),
@@ -119,6 +123,18 @@ def test_rows_in_clusters(device, rng, runtime, launches, reaches, shape, axis):
     assert_reached(launches, reaches)
 
 
+def test_a_cluster_takes_several_rows(device, rng, runtime, monkeypatch, launches):
+    if runtime.target.cluster_blocks == 1:
+        pytest.skip("needs sm_90 or later")
+    monkeypatch.setattr(row_loops, "LEAST_WARPS", 1)
+    monkeypatch.setattr(runtime, "target", runtime.target._replace(multiprocessors=2))
+
+    check_add_layer_norm(device, rng, (7, first_width("Cluster", 4)), -1)
+
+    (launch,) = launches
+    assert launch.blocks < 7 * launch.cluster_blocks
+
+
 @pytest.mark.usefixtures("without_clusters")
 def test_long_rows_without_clusters(device, rng, launches):
     check_add_layer_norm(device, rng, *along("Cluster", 1))
@@ -126,6 +142,22 @@ def test_long_rows_without_clusters(device, rng, launches):
     assert_reached(launches, "Scope::kGrid")
     assert all(launch.cluster_blocks == 1 for launch in launches)
     assert all(launch.shared_bytes <= 64 << 10 for launch in launches)
+
+
+@cases("width", ("Sweeps, Scope::kWarp", 768), ("Sweeps, Scope::kBlock", 2051))
+def test_embeddings_with_a_table_larger_than_the_cache(
+    device, rng, runtime, monkeypatch, launches, reaches, width
+):
+    tables = [random(rng, (rows, width), np.float16) for rows in (40, 7)]
+    indices = [rng.integers(-1, 42, (11, 7)), np.arange(7, dtype=np.uint8)]
+    monkeypatch.setattr(runtime, "target", runtime.target._replace(cache_bytes=tables[0].nbytes))
+
+    normed = ck.embedding_rms_norm(
+        [*map(device.put, tables)], [*map(device.put, indices)], mode="fill"
+    )
+
+    assert_is_norm(device.get(normed), "rms_norm", gathered_sum(tables, indices))
+    assert_reached(launches, reaches)
 
 
 @cases("width", ("Scope::kWarp", 96), ("Scope::kBlock", first_width("Block", 2) + 1001))

@@ -155,4 +155,22 @@ __device__ void store_pack(T* to, Index stride, const Pack<T, kLanes>& pack, int
   }
 }
 
+// Whole, aligned packs in shared memory.
+
+template <int kLanes, class T>
+__device__ Pack<T, kLanes> read_shared(const T* from) {
+  Pack<T, kLanes> pack = {};
+  using Chunk = typename Pack<T, kLanes>::Chunk;
+#pragma unroll
+  for (int i = 0; i < pack.kChunks; ++i) pack.put(i, aligned_as<const Chunk>(from)[i]);
+  return pack;
+}
+
+template <class T, int kLanes>
+__device__ void write_shared(T* to, const Pack<T, kLanes>& pack) {
+  using Chunk = typename Pack<T, kLanes>::Chunk;
+#pragma unroll
+  for (int i = 0; i < pack.kChunks; ++i) aligned_as<Chunk>(to)[i] = pack.template get<Chunk>(i);
+}
+
 }  // namespace cukern

@@ -24,6 +24,7 @@ enum class Route {
   kUnravelled,  // Each packed axis has its stride, so a pack may straddle the end of an axis.
   kTransposed,  // Through registers: see TransposingTile.
   kStaged,      // Through shared memory: see RowTile.
+  kSlab,        // Through shared memory, transposed: see Slab.
   kPerRow,      // One value for each row: see RowTile.
 };
 
@@ -43,6 +44,11 @@ __device__ Run run_at(Index origin, int step, Index size) {
   if constexpr (kRagged) return {origin, step, int(clamp<Index>(left - step, 0, kLanes))};
   return {origin, step, left > step ? kLanes : 0};
 }
+
+template <class T, class Expression>
+struct Deferred {
+  Expression expression;
+};
 
 // The base of a skeleton's tile, `Self`, which says where its packs lie:
 //
@@ -95,15 +101,21 @@ class TileBase {
     return values;
   }
 
-  template <Access kAccess, Route kRoute, class T>
-  __device__ void store(T* data, const Strides& strides, const Held<T>& values) const {
-    self().for_each_pack([&](int pack) {
+  // As `evaluate`, but a pack is worked out only when it is stored, and so needs no registers.
+  template <class T, class Expression>
+  __device__ Deferred<T, Expression> defer(Expression expression) const {
+    return {expression};
+  }
+
+  template <Access kAccess, Route kRoute, class T, class Source>
+  __device__ void store(T* data, const Strides& strides, const Source& source) const {
+    drain(source, [&](int pack, const Pack<T, kLanes>& values) {
       const Run run = self().run(pack);
       T* line = data + dot(self().line(pack), strides.outer);
       const bool split = straddles<kAccess, kRoute>(run);
-      store_pack<kAccess>(locate<kAccess, kRoute>(line, run, strides), strides.packed[0],
-                          values.pack[pack], split ? 0 : run.count);
-      if (split) scatter(line, values.pack[pack], 0, run.count, lane_offsets(run, strides));
+      store_pack<kAccess>(locate<kAccess, kRoute>(line, run, strides), strides.packed[0], values,
+                          split ? 0 : run.count);
+      if (split) scatter(line, values, 0, run.count, lane_offsets(run, strides));
     });
   }
 
@@ -113,7 +125,31 @@ class TileBase {
     for (int pack = 0; pack < kPacks; ++pack) visit(pack);
   }
 
+ protected:
+  template <class T, class Visit>
+  __device__ void drain(const Held<T>& values, Visit visit) const {
+    self().for_each_pack([&](int pack) { visit(pack, values.pack[pack]); });
+  }
+
+  template <class T, class Expression, class Visit>
+  __device__ void drain(const Deferred<T, Expression>& source, Visit visit) const {
+    drain_from<0, T>(source.expression(0), source.expression, visit);
+  }
+
  private:
+  // No load may pass a store, so each pack's operands are asked for a step ahead.
+  template <int kPack, class T, class Lanes, class Expression, class Visit>
+  __device__ static void drain_from(const Lanes& lanes, const Expression& expression,
+                                    Visit& visit) {
+    if constexpr (kPack + 1 < kPacks) {
+      const auto next = expression(kPack + 1);
+      visit(kPack, round_to_pack<T, kLanes>(lanes));
+      drain_from<kPack + 1, T>(next, expression, visit);
+    } else {
+      visit(kPack, round_to_pack<T, kLanes>(lanes));
+    }
+  }
+
   __device__ const Self& self() const { return static_cast<const Self&>(*this); }
 
   template <Access kAccess, Route kRoute, class T>

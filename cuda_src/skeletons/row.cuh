@@ -9,6 +9,7 @@
 #include "common/group.cuh"
 #include "common/tile.cuh"
 #include "skeletons/cluster.cuh"
+#include "skeletons/slab.cuh"
 #include "skeletons/staging.cuh"
 
 namespace cukern {
@@ -63,27 +64,23 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     Divisor chunks;
   };
 
-  // The tile numbered `block`, as a block's `round`th. One past the last has no rows.
-  __device__ explicit RowTile(const Geometry& geometry, Index block = blockIdx.x, int round = 0)
-      : geometry_(geometry), round_(round) {
-    const Index group = kScope == Scope::kWarp ? block * warp_count() + warp_index()
-                        : kChunked             ? geometry.chunks.quotient(block)
-                                               : block;
-    chunk_ = kChunked ? geometry.chunks.remainder(block) : 0;
-    warp_row_ = group * (RowGroup::kSeats * kRows);
-    warp_column_ =
-        kScope == Scope::kWarp ? 0 : (chunk_ * warp_count() + warp_index()) * kWarpColumns;
-  }
+  // The tile numbered `number`, as a block's `round`th. One past the last has no rows.
+  __device__ explicit RowTile(const Geometry& geometry, Index number = blockIdx.x, int round = 0)
+      : RowTile(geometry, group_of(geometry, number),
+                kChunked ? geometry.chunks.remainder(number) : 0, round) {}
 
-  // Calls `visit(tile, next)` for each of the block's tiles, of which the grid has `tiles`.
-  template <class Visit>
-  __device__ static void for_each_round(const Geometry& geometry, Index tiles, Visit visit) {
-    int round = 0;
-#pragma unroll 1
-    for (Index block = blockIdx.x; block < tiles; block += gridDim.x) {
-      RowTile tile(geometry, block, round++);
-      visit(tile, RowTile(geometry, block + gridDim.x));
-    }
+  // A chunk of the rows of one warp (Scope::kWarp) or of a block.
+  __device__ RowTile(const Geometry& geometry, Index group, Index chunk, int round)
+      : geometry_(geometry),
+        round_(round),
+        chunk_(chunk),
+        warp_row_(group * (RowGroup::kSeats * kRows)),
+        warp_column_(
+            kScope == Scope::kWarp ? 0 : (chunk * warp_count() + warp_index()) * kWarpColumns) {}
+
+  __device__ static Index group_of(const Geometry& geometry, Index number) {
+    if constexpr (kScope == Scope::kWarp) return number * warp_count() + warp_index();
+    return kChunked ? geometry.chunks.quotient(number) : number;
   }
 
   // ---- Where the packs lie
@@ -125,6 +122,13 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     }
   }
 
+  template <Access, Route, class T>
+  __device__ auto open(const T*, const Slab<Strides>& slab) const {
+    return [this, own = slab.template row<T>(row()) + column(0)](int pack) {
+      return run(pack).count > 0 ? read_shared<kLanes>(own + pack * kStep) : Pack<T, kLanes>{};
+    };
+  }
+
   // Starts an operand on its way to the L2 cache. It must lie as for Route::kStaged.
   template <class T>
   __device__ void prefetch(const T* data, const Strides& strides) const {
@@ -137,28 +141,32 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     }
   }
 
+  template <class Id>
+  __device__ uint64 id(const Id* ids, const Strides& strides) const {
+    return row() < rows() ? ids[row_offset(row(), strides)] : 0;
+  }
+
   // The row of a table that this row's id names. An id outside the table reads nothing, and marks
   // the row as missing.
   template <Access kAccess, class T, class Id>
   __device__ auto open_table(const T* table, const Strides& strides, const TableShape& shape,
                              const Id* ids, const Strides& id_strides) {
     static_assert(!kAcross);
-    const uint64 id = row() < rows() ? ids[row_offset(row(), id_strides)] : 0;
+    const uint64 id = this->id(ids, id_strides);
     const bool exists = id < uint64(shape.rows);
     missing_ |= !exists;
     return Base::template open<kAccess, Route::kLinear>(table + Index(id) * shape.pitch, strides,
                                                         exists);
   }
 
-  template <Access kAccess, Route kRoute, class T>
-  __device__ void store(T* data, const Strides& strides,
-                        const typename Base::template Held<T>& values) const {
+  template <Access kAccess, Route kRoute, class T, class Source>
+  __device__ void store(T* data, const Strides& strides, const Source& values) const {
     if constexpr (Config::kMeasuring >= 0) {
       return;
     } else if constexpr (kRoute == Route::kStaged) {
       const auto staging = stage(span_start(data, strides));
-      for_each_pack([&](int pack) {
-        if (columns_in(pack) > 0) staging.write(pack * kStep, values.pack[pack]);
+      this->drain(values, [&](int pack, const Pack<T, kLanes>& lanes) {
+        if (columns_in(pack) > 0) staging.write(pack * kStep, lanes);
       });
       staging.copy_out(span_start(data, strides));
     } else if constexpr (kRoute == Route::kPerRow) {
@@ -170,6 +178,14 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     } else {
       Base::template store<kAccess, kRoute>(data, strides, values);
     }
+  }
+
+  template <Access, Route, class T, class Source>
+  __device__ void store(T*, const Slab<Strides>& slab, const Source& values) const {
+    T* own = slab.template row<T>(row()) + column(0);
+    this->drain(values, [&](int pack, const Pack<T, kLanes>& lanes) {
+      if (columns_in(pack) > 0) write_shared(own + pack * kStep, lanes);
+    });
   }
 
   // ---- Statistics

@@ -46,16 +46,10 @@ class Staging {
   }
 
   // The thread's pack that lies `step` elements after its first.
-  __device__ Pack<T, kLanes> read(int step) const {
-    return assemble<T, 1>([&](int) { return *aligned_as<Bits<T>>(own_ + step); });
-  }
+  __device__ Pack<T, kLanes> read(int step) const { return read_shared<kLanes>(own_ + step); }
 
   __device__ void write(int step, const Pack<T, kLanes>& pack) const {
-    using Piece = typename Pack<T, kLanes>::Chunk;
-#pragma unroll
-    for (int i = 0; i < pack.kChunks; ++i) {
-      aligned_as<Piece>(own_ + step)[i] = pack.template get<Piece>(i);
-    }
+    write_shared(own_ + step, pack);
   }
 
   // Writes aligned chunks, and at each end an element to a lane.

@@ -13,7 +13,8 @@ from cukern._program.expression import Input, walk
 from cukern._program.program import Kinds, Program, kinds_of, operand_values
 from cukern._skeletons.map import plan_map
 from cukern._skeletons.operands import array_operand
-from cukern._skeletons.row import Frame, plan_rows
+from cukern._skeletons.row import plan_rows
+from cukern._skeletons.row_kernel import Frame
 from cukern._skeletons.select import Form, plan_select
 from cukern.search import plan_count
 

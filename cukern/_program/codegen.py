@@ -1,8 +1,9 @@
 """Writes a program as calls to a tile. cuda_src/common/tile.cuh shows what they look like."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from cukern._layout import Ints
 from cukern._program.expression import (
     Apply,
     Input,
@@ -32,35 +33,41 @@ class Mode(NamedTuple):
 class Writer:
     """Collects a kernel's body. Arrays are named x<slot>, scalars s<slot> and results y<index>."""
 
-    def __init__(self, program: Program, modes: Sequence[Mode]) -> None:
-        """`modes` has one entry for each of the program's arrays, then for each stored result."""
+    def __init__(self, program: Program, modes: Sequence[Mode], kept: Ints = ()) -> None:
+        """`modes` has one entry for each of the program's arrays, then for each stored result.
+
+        The inputs in the slots `kept` are read into registers by the first `preamble` lines.
+        """
         self.program = program
         self.lines = ["Tile tile(p.geometry);"]
+        self.preamble = 1 + len(kept)
+        names = [f"x{slot}" for slot in program.arrays]
+        self.modes = dict(zip([*names, *(f"y{i}" for i in range(len(program.results)))], modes))
         self._result_modes = modes[len(program.arrays) :]
         self._numbers = {value: number for number, value in enumerate(program.values)}
         self._held: dict[Value, str] = {}
-        self._open(dict(zip(program.arrays, modes)))
+        self._open(kept)
 
     def headers(self) -> list[str]:
         return [v.header for v in self.program.values if isinstance(v, Apply | Statistic)]
 
     def layout(self) -> list[str]:
         """The geometry, the strides of each array and stored result, and the tables' shapes."""
-        names = [f"x{slot}" for slot in self.program.arrays]
-        names += [f"y{index}" for index in range(len(self._result_modes))]
+        kinds = {"Slab": "Slab<Tile::Strides>"}
         return [
             "Tile::Geometry geometry",
-            *(f"Tile::Strides {name}_strides" for name in names),
+            *(f"{kinds.get(m.route, 'Tile::Strides')} {x}_strides" for x, m in self.modes.items()),
             *(f"TableShape x{slot}_shape" for slot in self.program.tables),
         ]
 
     def result_slots(self) -> list[Slot]:
         return [Slot(f"{v.dtype.cuda}* y{index}") for index, v in enumerate(self.program.results)]
 
-    def compute_and_store(self, scratch: Sequence[str] = ()) -> None:
+    def compute_and_store(self, scratch: Sequence[str] = (), defer: bool = False) -> None:
         """Writes the whole program. `scratch` has further arguments for each statistic.
 
         Stores wait until after the next statistic, so that all loads can be in flight together.
+        With `defer`, the last result is never held whole.
         """
         program = self.program
         reread = {statistic.args[0] for statistic in program.statistics if statistic.passes > 1}
@@ -73,7 +80,8 @@ class Writer:
                 self._measure(value, index, f", {scratch[index]}" if scratch else "")
                 self._store_held(unstored)
             if value not in self._held and (value in reread or value in unstored.values()):
-                self._hold(value)
+                last = value is program.values[-1] and len(unstored) == 1
+                self._hold(value, defer and last and not program.per_row[min(unstored)])
         self._store_held(unstored)
 
     def call(self, opening: str, value: Value, closing: str) -> None:
@@ -108,15 +116,17 @@ class Writer:
             f"}}{closing}",
         ]
 
-    def _open(self, modes: Mapping[int, Mode]) -> None:
+    def _open(self, kept: Ints) -> None:
         sources = {v.slot: v for v in self.program.values if isinstance(v, Input | TableRow)}
-        for slot, value in sources.items():
-            array = f"p.x{slot}, p.x{slot}_strides"
+        for slot, value in sorted(sources.items(), key=lambda item: item[0] not in kept):
+            array, mode = f"p.x{slot}, p.x{slot}_strides", self.modes[f"x{slot}"]
             if isinstance(value, TableRow):
                 ids = f"p.x{value.ids.slot}, p.x{value.ids.slot}_strides"
-                call = f"open_table<Access::k{modes[slot].access}>({array}, p.x{slot}_shape, {ids})"
+                call = f"open_table<Access::k{mode.access}>({array}, p.x{slot}_shape, {ids})"
             else:
-                call = f"open<{modes[slot]}>({array})"
+                call = f"open<{mode}>({array})"
+            if slot in kept:
+                call = f"hold(tile.{call})"
             self.lines.append(f"const auto x{slot} = tile.{call};")
 
     def _source(self, value: Value) -> str:
@@ -131,13 +141,14 @@ class Writer:
             return f"p.x{value.slot}_shape.rows"
         return f"statistic{self._numbers[value]}(lane)"
 
-    def _hold(self, value: Value) -> None:
+    def _hold(self, value: Value, defer: bool = False) -> None:
         name = f"v{self._numbers[value]}"
         if isinstance(value, Input):
             self.lines.append(f"const auto {name} = tile.hold({self._source(value)});")
         else:
             dtype = self.program.held_dtype(value)
-            self.call(f"const auto {name} = tile.evaluate<{dtype.cuda}>(", value, ");")
+            method = "defer" if defer else "evaluate"
+            self.call(f"const auto {name} = tile.{method}<{dtype.cuda}>(", value, ");")
         self._held[value] = name
 
     def _measure(self, statistic: Statistic, index: int, scratch: str) -> None:

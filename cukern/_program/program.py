@@ -43,6 +43,8 @@ class Program:
         self.statistics = [v for v in values if isinstance(v, Statistic)]
         self.tables = sorted({v.slot for v in values if isinstance(v, TableRow | TableLength)})
         arrays = [v for v in values if isinstance(v, Input | TableRow)]
+        # The slot of each table's ids.
+        self.ids = {v.slot: v.ids.slot for v in values if isinstance(v, TableRow)}
         arrays += [v.ids for v in values if isinstance(v, TableRow)]
         # The dtypes of the arrays that it reads, by slot.
         self.arrays = {v.slot: v.dtype for v in sorted(arrays, key=lambda v: v.slot)}

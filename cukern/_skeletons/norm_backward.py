@@ -22,7 +22,7 @@ from cukern._plan import ArraySpec, Kernel, Launch, Plan, Target
 from cukern._program.codegen import Mode
 from cukern._program.kernel import Slot, cuda_bool, make_kernel, pack_layout, unread
 from cukern._skeletons.operands import index_bits, mode_of, strides_in
-from cukern._skeletons.row import Config
+from cukern._skeletons.row_kernel import Config
 
 
 class Share(NamedTuple):

@@ -1,9 +1,7 @@
 """Plans for the row skeleton."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from math import prod
-from typing import NamedTuple
 
 from cukern._layout import (
     PACK_BYTES,
@@ -15,65 +13,22 @@ from cukern._layout import (
     merge_axes,
     shape_fields,
 )
-from cukern._plan import ArraySpec, Call, Kernel, Launch, Plan
-from cukern._program.codegen import Mode, Writer, operand_slots
-from cukern._program.kernel import Slot, cuda_bool, make_kernel, pack_layout, unread
+from cukern._plan import ArraySpec, Call, Launch, Plan
+from cukern._program.codegen import Mode
+from cukern._program.kernel import pack_layout
 from cukern._program.program import Program
-from cukern._skeletons import row_strategy
+from cukern._skeletons import row_loops, row_routes, row_strategy
 from cukern._skeletons.operands import array_operand, index_bits, mode_of, result_specs, strides_in
+from cukern._skeletons.row_kernel import (
+    MERGE_THREADS,
+    Config,
+    Frame,
+    is_bare_statistic,
+    merge_kernel,
+    row_kernel,
+)
+from cukern._skeletons.row_routes import Rows
 from cukern._skeletons.row_strategy import MOST_WARPS, Strategy
-
-_STATIC_SHARED_BYTES = 8 << 10  # More than any row kernel declares.
-_MERGE_THREADS = 512
-_LEAST_WARPS = 128  # For each multiprocessor, before a block takes several tiles.
-
-
-class Config(NamedTuple):
-    """The `Config` of a RowTile."""
-
-    scope: str
-    lanes: int
-    packs: int
-    members: int
-    across: bool
-    ragged: bool
-    packed_rank: int
-    outer_rank: int
-    most_threads: int
-    staging_bytes: int  # For each warp.
-
-    def declarations(self, measuring: int = -1) -> list[str]:
-        """With Scope::kGrid, a launch takes the statistic `measuring`, or for -1 stores."""
-        return [
-            "struct Config {",
-            f"  static constexpr Scope kScope = Scope::k{self.scope};",
-            f"  static constexpr int kLanes = {self.lanes}, kPacks = {self.packs};",
-            f"  static constexpr int kMembers = {self.members};",
-            f"  static constexpr int kMostThreads = {self.most_threads};",
-            f"  static constexpr int kPackedRank = {self.packed_rank};",
-            f"  static constexpr int kOuterRank = {self.outer_rank};",
-            f"  static constexpr int kStagingBytes = {self.staging_bytes};",
-            f"  static constexpr int kMeasuring = {measuring};",
-            f"  static constexpr bool kAcross = {cuda_bool(self.across)};",
-            f"  static constexpr bool kRagged = {cuda_bool(self.ragged)};",
-            "};",
-            "using Tile = RowTile<Config>;",
-        ]
-
-
-class _Loop(NamedTuple):
-    """What a block that takes several tiles does with its inputs, by slot."""
-
-    kept: Ints  # Read once, into registers.
-    prefetched: Ints
-
-
-class Frame(NamedTuple):
-    """The slots that a plan has besides the program's own, when it shares them with another."""
-
-    before_scratch: int = 0
-    before_results: int = 0
-    after_results: int = 0
 
 
 def plan_rows(
@@ -107,87 +62,88 @@ def plan_rows(
 
     arrays = [*inputs, *results]
     strides += strides_in(shape, results)
-    rows = merge_axes([axis for axis in order if axis not in axes], shape, strides)
+    row_axes = [axis for axis in order if axis not in axes]
+    if program.tables:  # Neighbouring rows then share a table's row, which stays in the L1 cache.
+        ids = [steps for slot, steps in zip(views, strides) if slot in program.ids.values()]
+        row_axes.sort(key=lambda axis: all([steps[axis] for steps in ids]))
+    rows = merge_axes(row_axes, shape, strides)
     columns = merge_axes([axis for axis in order if axis in axes], shape, strides)
     height, width = prod(rows[0]), prod(columns[0])
 
     itemsize = _itemsize(program)
     across = _runs_across(program, shape, axes, order, rows[0], itemsize)
-    if across:
-        strategy = row_strategy.across(width, height, itemsize)
-    else:
-        held = program.statistics[0].passes > 1  # A row that is read once has no use for a cluster.
-        strategy = row_strategy.along(width, itemsize, call.target.cluster_blocks if held else 1)
+    strategy = _strategy(call, program, across, height, width, itemsize)
+    scope, lanes, packs, members, warps, chunks, _ = strategy
     (packed_extents, packed), (outer_extents, outer) = (
         (rows, columns) if across else (columns, rows)
     )
-
-    modes = [
-        mode_of(array, strategy.lanes, packed_extents, packed[i], outer[i])
-        for i, array in enumerate(arrays)
-    ]
+    modes = [mode_of(a, lanes, packed_extents, p, o) for a, p, o in zip(arrays, packed, outer)]
     for i, per_row in enumerate(program.per_row, len(inputs)):
         if per_row:
             modes[i] = Mode("Strided", "PerRow")
-    staging_bytes = 0
-    if not across:
-        staging_bytes = _stage(modes, len(inputs), arrays, outer, width, strategy, call)
 
     tables = [array_operand(call, slot) for slot in program.tables]
-    most = max([height * max(width, 1), *(table.shape[0] for table in tables)])
-    bits = index_bits(most, [*arrays, *tables])
+    most = max([height * max(width, 1), *[table.shape[0] for table in tables]])
+    bits = index_bits(most, arrays + tables)
+    if across:
+        shared, grid = row_routes.UNSHARED, row_loops.unlooped(height, strategy, lanes)
+    else:
+        described = Rows(program, arrays, outer, height, width, strategy, call.target)
+        shared = row_routes.reroute(described, modes)
+        grid = row_loops.choose(described, modes, shared, tables, bits)
+
     fields = shape_fields(packed_extents, bits) + shape_fields(outer_extents, bits)
-    fields += divisor(strategy.chunks, bits)
+    fields += divisor(chunks, bits)
     for i in range(len(arrays)):
         fields += packed[i] + outer[i]
+        if i in shared.slabs:
+            fields += shared.slabs[i] + divisor(shared.slab_rows, bits)
     for table in tables:
         fields += (table.shape[0], table.strides[0] if table.shape[0] > 1 else 0)
-
-    scope, lanes, packs, members, warps, chunks, rounds = strategy
+    layout = pack_layout(fields + grid.fields, bits)
     config = Config(
         *(scope, lanes, packs, members, across, prod(packed_extents) % lanes != 0),
         *(len(packed_extents), len(outer_extents)),
         WARP * (warps if scope in ("Warp", "Grid") else MOST_WARPS),
-        staging_bytes,
+        shared.staging_bytes,
     )
-    block_rows = WARP // members * (lanes if across else 1) * (warps if scope == "Warp" else 1)
-
-    groups = ceil_div(height, block_rows)
-    loop = None
-    if rounds > 1:
-        loop = _loop(program, modes, outer, width, strategy)
-        fields += (groups * chunks,)
-        # Enough blocks must remain to fill the chip several times over.
-        warps_each = groups * chunks * warps // call.target.multiprocessors
-        groups = ceil_div(groups, max(min(rounds, warps_each // _LEAST_WARPS), 1))
 
     def launch(measuring: int = -1) -> Launch:
-        return Launch(
-            _kernel(program, config, tuple(modes), bits, frame, measuring, loop),
-            pack_layout(fields, bits),
-            groups * chunks,
-            warps * WARP,
-            chunks if scope == "Cluster" else 1,
-            warps * staging_bytes,
-        )
+        kernel = row_kernel(program, config, tuple(modes), bits, frame, measuring, grid.loop)
+        cluster_blocks = chunks if scope == "Cluster" else 1
+        return Launch(kernel, layout, grid.blocks, warps * WARP, cluster_blocks, shared.bytes)
 
     in_place = tuple([slot for slot in views if slot not in program.tables])
     if scope != "Grid":
         return Plan(results, (launch(),), (), program.checks, in_place)
 
     launches = []
-    merge_threads = min(ceil_div(chunks, WARP) * WARP, _MERGE_THREADS)
+    merge_threads = min(ceil_div(chunks, WARP) * WARP, MERGE_THREADS)
     for index in range(len(program.statistics)):
-        merge = _merge_kernel(program, index, bits, frame)
+        merge = merge_kernel(program, index, bits, frame)
         launches += [
             launch(index),
             Launch(merge, pack_layout([chunks], bits), height, merge_threads),
         ]
-    if not _is_bare_statistic(program):
+    if not is_bare_statistic(program):
         launches.append(launch())
     scratch = [height * chunks * max(s.partial_bytes for s in program.statistics)]
     scratch += [height * statistic.partial_bytes for statistic in program.statistics]
     return Plan(results, tuple(launches), tuple(scratch), program.checks, in_place)
+
+
+def _strategy(
+    call: Call, program: Program, across: bool, height: int, width: int, itemsize: int
+) -> Strategy:
+    first = program.statistics[0]
+    if across:
+        return row_strategy.across(width, height, itemsize)
+    if height == 1 and first.dtype.kind != "f":
+        return row_strategy.alone(width, itemsize)
+    # A row that is read once has no use for a cluster.
+    return row_strategy.along(
+        width, itemsize, call.target.cluster_blocks if first.passes > 1 else 1
+    )
 
 
 def _itemsize(program: Program) -> int:
@@ -196,11 +152,6 @@ def _itemsize(program: Program) -> int:
     if first.passes > 1:
         return first.args[0].dtype.itemsize
     return max([dtype.itemsize for dtype in program.arrays.values()], default=PACK_BYTES)
-
-
-def _is_bare_statistic(program: Program) -> bool:
-    """Whether the only result is a row's merged partial, so that the merge can write it."""
-    return program.results == (program.statistics[-1],)
 
 
 def _runs_across(
@@ -213,129 +164,3 @@ def _runs_across(
     if innermost is None or innermost in axes:
         return False
     return len(rows) == 1 or rows[0] * itemsize >= PACK_BYTES
-
-
-def _is_one_span(row_strides: Ints, width: int, strategy: Strategy) -> bool:
-    """Whether all that a warp holds of an array with contiguous rows is contiguous."""
-    return strategy.members == WARP or row_strides == (width,)
-
-
-def _loop(
-    program: Program,
-    modes: Sequence[Mode],
-    row_strides: Sequence[Ints],
-    width: int,
-    strategy: Strategy,
-) -> _Loop:
-    kept, prefetched = [], []
-    for slot, mode, steps in zip(program.arrays, modes, row_strides):
-        contiguous = mode.access in ("Aligned", "Shifted") and mode.route != "Unravelled"
-        if contiguous and any(steps) and _is_one_span(steps, width, strategy):
-            prefetched.append(slot)
-        elif not any(steps) and strategy.lanes == 1 and slot not in program.tables:
-            kept.append(slot)
-    return _Loop(tuple(kept[:2]), tuple(prefetched))
-
-
-def _looped(lines: Sequence[str], loop: _Loop) -> list[str]:
-    """A writer's lines as the body of a loop over tiles."""
-    first, *body = lines
-    before = []
-    for slot in loop.kept:
-        opening = f"const auto x{slot} = "
-        for line in [line for line in body if line.startswith(opening)]:
-            before.append(f"{opening}tile.hold({line.removeprefix(opening).rstrip(';')});")
-            body.remove(line)
-    ahead = [f"next.prefetch(p.x{slot}, p.x{slot}_strides);" for slot in loop.prefetched]
-    return [
-        first,
-        *before,
-        "Tile::for_each_round(p.geometry, p.tiles, [&](Tile& tile, const Tile& next) {",
-        *(f"  {line}" for line in (*ahead, *body)),
-        "});",
-    ]
-
-
-def _stage(
-    modes: list[Mode],
-    input_count: int,
-    arrays: Sequence[ArraySpec],
-    row_strides: Sequence[Ints],
-    width: int,
-    strategy: Strategy,
-    call: Call,
-) -> int:
-    """Stages the arrays whose accesses that widens, and returns the bytes that a warp needs."""
-    needed = 0
-    for i, (array, steps) in enumerate(zip(arrays, row_strides)):
-        if strategy.lanes == 1 and array.dtype.itemsize < PACK_BYTES:
-            narrow = modes[i] == ("Aligned", "Linear") and any(steps)
-        else:
-            shifted = modes[i] == ("Shifted", "Linear")
-            narrow = shifted and i >= input_count and strategy.members == WARP
-        size = WARP * strategy.packs * strategy.lanes * array.dtype.itemsize
-        size += -size % PACK_BYTES + PACK_BYTES
-        fits = size * strategy.warps + _STATIC_SHARED_BYTES <= call.target.shared_bytes
-        if narrow and fits and _is_one_span(steps, width, strategy):
-            modes[i] = Mode(modes[i].access, "Staged")
-            needed = max(needed, size)
-    return needed
-
-
-def _slots(program: Program, grid: bool, frame: Frame) -> list[Slot]:
-    def skip(count: int) -> list[Slot]:
-        return [unread(len(slots) + i) for i in range(count)]
-
-    slots = operand_slots(program)
-    slots += skip(frame.before_scratch)
-    if grid:
-        slots += [Slot("void* chunk_partials")]
-        slots += [Slot(f"void* row_partials{i}") for i in range(len(program.statistics))]
-    slots += skip(frame.before_results)
-    slots += [Slot(f"{v.dtype.cuda}* y{index}") for index, v in enumerate(program.results)]
-    return slots + skip(frame.after_results)
-
-
-@lru_cache(maxsize=1024)
-def _kernel(
-    program: Program,
-    config: Config,
-    modes: tuple[Mode, ...],
-    bits: int,
-    frame: Frame,
-    measuring: int,
-    loop: _Loop | None,
-) -> Kernel:
-    grid = config.scope == "Grid"
-    writer = Writer(program, modes)
-    scratch = [f"p.chunk_partials, p.row_partials{i}" for i in range(len(program.statistics))]
-    writer.compute_and_store(scratch if grid else ())
-    lines = _looped(writer.lines, loop) if loop else writer.lines
-    # A row's phases (load, sum, store) overlap only with another block's, so leave room for two.
-    held_bytes = config.lanes * program.held_dtype(program.statistics[0].args[0]).itemsize
-    crowded = config.most_threads == WARP * MOST_WARPS and not config.across
-    return make_kernel(
-        program.name,
-        headers=["skeletons/row.cuh", *writer.headers()],
-        bits=bits,
-        types=config.declarations(measuring),
-        layout=[*writer.layout(), *["Index tiles"] * bool(loop)],
-        slots=_slots(program, grid, frame),
-        bounds=f"{config.most_threads}, {2 if crowded and held_bytes * config.packs <= 128 else 1}",
-        body=[*["Cluster::open();"] * (config.scope == "Cluster"), *lines],
-    )
-
-
-@lru_cache(maxsize=256)
-def _merge_kernel(program: Program, index: int, bits: int, frame: Frame) -> Kernel:
-    statistic = program.statistics[index]
-    target = "p.y0" if _is_bare_statistic(program) else f"p.row_partials{index}"
-    return make_kernel(
-        f"{program.name}_merge",
-        headers=["skeletons/row.cuh", statistic.header],
-        bits=bits,
-        layout=["Index chunks"],
-        slots=_slots(program, True, frame),
-        bounds=f"{_MERGE_THREADS}",
-        body=[f"merge_chunks<{statistic.kind}>(p.chunk_partials, p.chunks, {target});"],
-    )

@@ -23,6 +23,11 @@ class Strategy(NamedTuple):
     chunks: int = 1  # The blocks that share a row.
     rounds: int = 1  # The most tiles that a block takes in turn, reusing the weights.
 
+    @property
+    def tile_rows(self) -> int:
+        """The rows that a block takes at a time, where packs run along them."""
+        return WARP // self.members * (self.warps if self.scope == "Warp" else 1)
+
 
 def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     """For packs that run along a row."""
@@ -50,6 +55,15 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     chunks = min(ceil_div(warps, CHUNK_WARPS), max(PORTABLE_CLUSTER, ceil_div(warps, MOST_WARPS)))
     block_warps = ceil_div(warps, chunks)
     return Strategy("Cluster", lanes, 8, WARP, block_warps, ceil_div(warps, block_warps), 4)
+
+
+def alone(width: int, itemsize: int) -> Strategy:
+    """For one row and a sum in any order. Two kernels serve every width."""
+    lanes = PACK_BYTES // itemsize
+    warps = max(ceil_div(width, lanes * 4 * WARP), 1)
+    if warps <= MOST_WARPS:
+        return Strategy("Block", lanes, 4, WARP, warps)
+    return Strategy("Grid", lanes, 8, WARP, CHUNK_WARPS, ceil_div(warps, 2 * CHUNK_WARPS))
 
 
 def across(width: int, rows: int, itemsize: int) -> Strategy:

@@ -10,7 +10,8 @@ SCOPES = ("Warp", "Block", "Cluster", "Grid")
 
 def features(launches):
     """The words of the launched kernels' source that name a strategy, such as "Scope::kWarp"."""
-    pattern = r"\b(?:Access|Route|Scope|PadMode)::k\w+|\w+Tile\b|kAcross = true|Index = long long"
+    pattern = r"\b(?:Access|Route|Scope|PadMode)::k\w+|\w+Tile\b|\w+(?= loop;)"
+    pattern += "|kAcross = true|Index = long long"
     found = set()
     for launch in launches:
         found |= {launch.kernel.name, *re.findall(pattern, launch.kernel.source)}
