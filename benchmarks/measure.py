@@ -112,14 +112,14 @@ def measure(case: Case, contenders: Sequence[str], data: Data) -> Record:
                 slack = _PEER_SLACK if name in PEERS else 1
                 check(results, expected, sets[0], slack, exact=case.exact is not None)
         results = expected = []
-        record["times"] = _race(ready, errors)
+        record["times"] = race(ready, errors)
     return record
 
 
 def copy_rate(data: Data) -> float:
     """Bytes read plus bytes written per microsecond, by a copy that is timed like any case."""
     sources = [data.array("f32", (COPY_BYTES // 4,)) for _ in range(INPUT_SETS)]
-    times = _race({"copy": cycle([source.clone for source in sources])}, {})
+    times = race({"copy": cycle([source.clone for source in sources])}, {})
     return 2 * sources[0].nbytes / times["copy"]
 
 
@@ -153,7 +153,7 @@ def _noting(errors: dict[str, str], name: str) -> Iterator[None]:
             raise RuntimeError(f"{name}: {errors[name]}") from error
 
 
-def _race(runners: dict[str, Thunks], errors: dict[str, str]) -> dict[str, float]:
+def race(runners: dict[str, Thunks], errors: dict[str, str]) -> dict[str, float]:
     """Median microseconds per call. Rounds take turns, so that any drift touches all alike."""
     counts = {}
     for name, thunks in runners.items():

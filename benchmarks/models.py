@@ -123,7 +123,7 @@ def _times(steps: dict[str, Step], errors: dict[str, str], seconds: float) -> di
     """The medians of as many races as begin within `seconds`: a model's time is the noisier."""
     races, end = [], perf_counter() + seconds
     while not races or perf_counter() < end:
-        races.append(measure._race({key: repeat(step) for key, step in steps.items()}, errors))
+        races.append(measure.race({key: repeat(step) for key, step in steps.items()}, errors))
     timed = [key for key in steps if all(key in race for race in races)]
     return {key: statistics.median(race[key] for race in races) for key in timed}
 
@@ -157,7 +157,7 @@ def main() -> int:
         parser.error("PyTorch finds no GPU; --smoke runs tiny models on the CPU")
 
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would plan anew for each shape.
-    bench = workers._Bench(Settings((), "", options.smoke, 0, 0))
+    bench = workers.Bench(Settings((), "", options.smoke, 0, 0))
     run: Record = {"machine": bench.machine(), "copy": None, "seed": 0, "cases": [], "figures": []}
     run["machine"]["versions"]["transformers"] = transformers.__version__
     options.output.mkdir(parents=True, exist_ok=True)

@@ -40,7 +40,7 @@ class Worker:
         self._start()
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        """Calls a method of the process's `_Bench`."""
+        """Calls a method of the process's `Bench`."""
         reason = f"no answer in {_PATIENCE_SECONDS} s"
         try:
             self._pipe.send((method, arguments))
@@ -68,7 +68,7 @@ class Worker:
 
 def _serve(pipe: Connection, settings: Settings) -> None:
     warnings.simplefilter("ignore")
-    bench = _Bench(settings)
+    bench = Bench(settings)
     with suppress(EOFError, KeyboardInterrupt):
         while True:
             method, arguments = pipe.recv()
@@ -82,7 +82,7 @@ def _serve(pipe: Connection, settings: Settings) -> None:
                 pipe.send((False, f"{type(error).__name__}: {error}"[:600]))
 
 
-class _Bench:
+class Bench:
     def __init__(self, settings: Settings) -> None:
         self._data = Data("cpu" if settings.smoke else "cuda", tiny=settings.smoke)
         self._contenders = settings.contenders

@@ -164,11 +164,12 @@ def test_backward(assert_builds):
         ck.layer_norm(leaf(half, 9, 256), leaf(half, 256), leaf(half, 256)),
         ck.rms_norm(leaf(brain, 2, 8192), leaf(brain, 8192)),
         ck.geglu(leaf(half, 4096), gate=leaf(half, 4096)),
+        ck.pad(leaf(half, 9, 100), 3, "reflect"),
     ):
         result.backward(torch.ones_like(result))
 
-    names = ("layer_norm_backward", "rms_norm_backward", "norm_backward_sum", "geglu_backward")
-    assert_builds(*[f"cukern_{name}" for name in names])
+    names = ("layer_norm", "rms_norm", "geglu", "pad")
+    assert_builds(*[f"cukern_{name}_backward" for name in names], "cukern_norm_backward_sum")
 
 
 @pytest.mark.usefixtures("wide_indices")

@@ -84,8 +84,6 @@ def test_a_new_batch_size_compiles_nothing(device, launches, operation):
     kernels = []
     for height in (70, 131):
         arguments = operation.arguments(Plain((height, 96)))
-        if "indices" in arguments:  # The check of ids takes them as a row, which has a width class.
-            arguments["mode"] = "fill"
         operation.run(device, arguments)
         kernels.append({launch.kernel for launch in launches})
 

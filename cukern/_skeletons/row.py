@@ -73,7 +73,7 @@ def plan_rows(
     itemsize = _itemsize(program)
     across = _runs_across(program, shape, axes, order, rows[0], itemsize)
     strategy = _strategy(call, program, across, height, width, itemsize)
-    scope, lanes, packs, members, warps, chunks, _ = strategy
+    scope, lanes, packs, members, warps, chunks, _, ragged = strategy
     (packed_extents, packed), (outer_extents, outer) = (
         (rows, columns) if across else (columns, rows)
     )
@@ -102,7 +102,7 @@ def plan_rows(
         fields += (table.shape[0], table.strides[0] if table.shape[0] > 1 else 0)
     layout = pack_layout(fields + grid.fields, bits)
     config = Config(
-        *(scope, lanes, packs, members, across, prod(packed_extents) % lanes != 0),
+        *(scope, lanes, packs, members, across, ragged or prod(packed_extents) % lanes != 0),
         *(len(packed_extents), len(outer_extents)),
         WARP * (warps if scope in ("Warp", "Grid") else MOST_WARPS),
         shared.staging_bytes,

@@ -22,6 +22,7 @@ class Strategy(NamedTuple):
     warps: int  # In a block.
     chunks: int = 1  # The blocks that share a row.
     rounds: int = 1  # The most tiles that a block takes in turn, reusing the weights.
+    ragged: bool = False  # Whether the kernel allows for a partly filled pack, at any width.
 
     @property
     def tile_rows(self) -> int:
@@ -62,7 +63,7 @@ def alone(width: int, itemsize: int) -> Strategy:
     lanes = PACK_BYTES // itemsize
     warps = max(ceil_div(width, lanes * 4 * WARP), 1)
     if warps <= MOST_WARPS:
-        return Strategy("Block", lanes, 4, WARP, warps)
+        return Strategy("Block", lanes, 4, WARP, warps, ragged=True)
     return Strategy("Grid", lanes, 8, WARP, CHUNK_WARPS, ceil_div(warps, 2 * CHUNK_WARPS))
 
 
