@@ -240,7 +240,3 @@ def _guarding_outs(
 def _byte_span(spec: ArraySpec) -> tuple[int, int]:
     low, high = span(spec.shape, spec.strides)
     return low * spec.dtype.itemsize, high * spec.dtype.itemsize
-
-
-_clear = _bind.cache_clear
-_bind.cache_clear = lambda: (_clear(), [o.shortcuts.clear() for o in list(OPERATIONS.values())])  # type: ignore

@@ -67,6 +67,7 @@ def write_plan(
     if wait:
         add(f"mailbox = {hold(device.mailbox)}()")
         slots.append("mailbox.address")
+    device.expect((*plan.launches, wait.finish) if isinstance(wait, Counted) else plan.launches)
     for launch in plan.launches:
         write_launch(script, device.launcher(launch), slots + addresses)
 

@@ -28,6 +28,7 @@ H100, T4 = 0, 1
 PROPERTIES = {
     "COMPUTE_CAPABILITY_MAJOR": (9, 7),
     "MULTIPROCESSOR_COUNT": (132, 40),
+    "L2_CACHE_SIZE": (50 << 20, 4 << 20),
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": (227 << 10, 64 << 10),
 }
 
@@ -227,6 +228,33 @@ def test_a_new_thread_gets_the_devices_context(machine, index):
         pool.submit(ck.relu, x).result()
 
     assert machine.launches[3].place == place_of(index)
+
+
+@pytest.mark.parametrize("index", [H100, T4])
+def test_the_kernels_of_a_plan_compile_at_once_for_their_device(machine, monkeypatch, index):
+    together, compiled = threading.Barrier(2, timeout=10), []
+
+    def compile_kernel(kernel):
+        together.wait()
+        compiled.append(kernel)
+        return function_of(machine.current)
+
+    monkeypatch.setattr(compiler, "compile_kernel", compile_kernel)
+
+    ck.flatnonzero(machine.array(index, 100), size=5)
+
+    assert len(compiled) == 2
+    assert [launch.place for launch in machine.launches] == [place_of(index)] * 2
+
+
+def test_a_failure_among_several_compilations_reaches_the_caller(machine, monkeypatch):
+    def fail(kernel):
+        raise RuntimeError("the compiler's log")
+
+    monkeypatch.setattr(compiler, "compile_kernel", fail)
+
+    with pytest.raises(RuntimeError, match="the compiler's log"):
+        ck.flatnonzero(machine.array(H100, 100), size=5)
 
 
 def test_each_device_gets_a_plan_that_it_can_run(machine):

@@ -33,7 +33,9 @@ class CustomCall:
 
     def _compile(self, index: int | None) -> list[Launcher]:
         with using_device(index):
-            return [device_at(index).launcher(launch) for launch in self.plan.launches]
+            device = device_at(index)
+            device.expect(self.plan.launches)
+            return [device.launcher(launch) for launch in self.plan.launches]
 
     def mailbox(self) -> Mailbox:
         with using_device(self._index):

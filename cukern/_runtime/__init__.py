@@ -46,6 +46,9 @@ class Mailbox(Protocol):
 class Device(Protocol):
     target: Target
 
+    def expect(self, launches: Sequence[Launch]) -> None:
+        """A chance to compile at once the kernels whose launchers will be asked for."""
+
     def launcher(self, launch: Launch) -> Launcher: ...
 
     def mailbox(self) -> Mailbox: ...

@@ -54,11 +54,11 @@ def compile_kernel(kernel: Kernel) -> Any:
     with _lock:
         nvrtc_version()
         header_folder()
-        try:
+    try:
+        return _build(kernel)
+    except OSError:  # CuPy could not write to its cache.
+        with _lock, _without_disk_cache():
             return _build(kernel)
-        except OSError:  # CuPy could not write to its cache.
-            with _without_disk_cache():
-                return _build(kernel)
 
 
 def _build(kernel: Kernel) -> Any:

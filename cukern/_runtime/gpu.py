@@ -8,6 +8,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -122,6 +123,19 @@ class Gpu:
         self._per_thread = _PerThread(_check(driver.cuDevicePrimaryCtxRetain(device)))
         self._functions: dict[Kernel, tuple[Any, Any]] = {}
         self._idle_mailboxes: list[_Mailbox] = []
+
+    def expect(self, launches: Sequence[Launch]) -> None:
+        def load(kernel: Kernel) -> None:
+            with suppress(Exception):  # `launcher` meets it again, in the caller's thread.
+                self._load(kernel)
+
+        missing = {launch.kernel for launch in launches if launch.kernel not in self._functions}
+        if len(missing) > 1:
+            threads = [threading.Thread(target=load, args=(kernel,)) for kernel in missing]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
 
     def launcher(self, launch: Launch) -> Launcher:
         kernel = launch.kernel

@@ -56,6 +56,9 @@ class _Mailbox:
 class Simulator:
     target = Target(cluster_blocks=16, shared_bytes=227 << 10)  # An H100's.
 
+    def expect(self, launches: Sequence[Launch]) -> None:
+        pass
+
     def launcher(self, launch: Launch) -> Launcher:
         with _one_build_at_a_time:
             function = _function(launch.kernel)
