@@ -45,6 +45,7 @@ class _Bound:
     run: Run
     checks: tuple[Check, ...] = ()
     body: Script | None = None  # What a shortcut runs. A detour has none: it ends in another call.
+    results: tuple[ArraySpec, ...] = ()
     calls: int = 0  # Those that no shortcut took.
 
 
@@ -83,6 +84,13 @@ def keep_shortcut(operation: Operation, first: Any, shortcut: Shortcut) -> None:
     if len(shortcuts) >= _MOST_SHAPES:
         shortcuts.clear()
     shortcuts[shape] = (shortcut, *shortcuts.get(shape, ()))[:_MOST_ALIKE]
+
+
+def planned_results(
+    operation: Operation, operands: tuple[Any, ...], options: Options
+) -> tuple[ArraySpec, ...]:
+    """What a call without `out` is meant to give, if its operands need no detour."""
+    return _bind(operation, options, *[describe(operand)[0] for operand in operands]).results
 
 
 def forget_plans() -> None:
@@ -143,7 +151,7 @@ def _bind(operation: Operation, options: Options, *signatures: Any) -> _Bound:
     if index is not None and _module("_runtime.gpu").gpu_count() > 1:
         run, body = _on_device(run, library, index), Script(body)
         body.add(f"if {body.hold(library.current_device)}() != {body.hold(index)}: return None")
-    return _Bound(run, plan.checks, body)
+    return _Bound(run, plan.checks, body, plan.results)
 
 
 def device_at(index: int | None) -> Device:

@@ -123,6 +123,16 @@ def test_pytorch_gets_its_own_float8(device):
         ck.quantize_rows(x.requires_grad_(), torch.int8)
 
 
+def test_host_arrays_get_float8_wherever_the_kernel_runs():
+    torch = pytest.importorskip("torch")
+    x = np.float32([[896, -3]])
+
+    values = ck.quantize_rows(x, float8).values
+
+    assert (values.dtype, values.astype(float).tolist()) == (float8, [[448, -1.5]])
+    assert ck.quantize_rows(torch.from_numpy(x), float8).values.dtype == torch.float8_e4m3fn
+
+
 def test_refusals(device):
     x, point = device.put(np.ones(4)), device.put(np.ones(()))
 

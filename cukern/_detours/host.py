@@ -11,7 +11,7 @@ from cukern import _dtypes
 from cukern._arrays import describe
 from cukern._arrays.library import Detour
 from cukern._arrays.numpy import NUMPY, is_plain, simulates
-from cukern._dispatch import argument_names, call
+from cukern._dispatch import argument_names, call, planned_results
 from cukern._layout import span
 from cukern._plan import Array, Operation, Options
 
@@ -68,7 +68,7 @@ def _run(
     if len(targets) == 2 and np.shares_memory(targets[0], targets[1]):
         raise ValueError("the arrays of out share memory; expected separate ones")
     send, fetch = (_plain, np.asarray) if simulates() else (_upload, _download)
-    sent = [send(target) for target in targets]
+    operands, sent = tuple(map(send, inputs)), tuple(map(send, targets))
 
     def write_back() -> None:
         for target, written in zip(targets, sent):
@@ -76,14 +76,16 @@ def _run(
                 np.copyto(target, fetch(written))
 
     try:
-        results = call(operation, tuple(map(send, inputs)), tuple(sent), options)
+        results = call(operation, operands, sent, options)
     except IndexError:  # A bad id still leaves its mark in `out`.
         write_back()
         raise
     write_back()
     if targets:
         return []
-    return [fetch(result) for result in (results if isinstance(results, tuple) else [results])]
+    results = results if isinstance(results, tuple) else [results]
+    specs = planned_results(operation, operands, options)  # CuPy holds float8 as uint8.
+    return [fetch(result).view(spec.dtype.numpy) for result, spec in zip(results, specs)]
 
 
 def _torch() -> Any:
