@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cukern as ck
-from cukern._jax import eager, primitive
+from cukern._detours.jax import eager, primitive
 from tests.support.interop import (
     ALL_CALLS,
     BFLOAT16,

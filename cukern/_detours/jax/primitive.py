@@ -10,10 +10,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from cukern._arrays.numpy import simulates
-from cukern._jax import eager
-from cukern._jax.batching import absorb_batch
-from cukern._jax.custom_call import CustomCall, stage_round_trip
-from cukern._jax.request import Request
+from cukern._detours.jax import eager
+from cukern._detours.jax.batching import absorb_batch
+from cukern._detours.jax.custom_call import CustomCall, stage_round_trip
+from cukern._detours.jax.request import Request
 from cukern._plan import Array
 
 PRIMITIVE = Primitive("cukern")

@@ -11,8 +11,8 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from cukern._arrays.dlpack import data_address
+from cukern._detours.jax.request import Form, Request
 from cukern._dispatch import call, device_at
-from cukern._jax.request import Form, Request
 from cukern._plan import Array, Plan
 from cukern._runtime import Launcher, Mailbox
 

@@ -10,7 +10,7 @@ import numpy as np
 from cukern import padding
 from cukern._arguments import sorted_axes
 from cukern._detours.families import Family, family_of
-from cukern._jax.request import Request
+from cukern._detours.jax.request import Request
 from cukern._plan import Array, Options
 
 

@@ -1,4 +1,4 @@
-"""JAX arrays and tracers."""
+"""JAX arrays and tracers: an operation on them is bound as a JAX primitive."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 from cukern._arrays import describe
 from cukern._arrays.library import Detour
 from cukern._detours import foreign
+from cukern._detours.jax.eager import adopt, device_of
+from cukern._detours.jax.primitive import PRIMITIVE
+from cukern._detours.jax.request import Form, Request, narrowed
 from cukern._dispatch import argument_names
-from cukern._jax.eager import adopt, device_of
-from cukern._jax.primitive import PRIMITIVE
-from cukern._jax.request import Form, Request, narrowed
 from cukern._plan import Array, Operation, Options
 
 

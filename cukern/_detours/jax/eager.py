@@ -10,8 +10,8 @@ import numpy as np
 
 from cukern._arrays.numpy import simulates
 from cukern._detours import foreign
-from cukern._jax.custom_call import CustomCall, using_device
-from cukern._jax.request import Form, Request
+from cukern._detours.jax.custom_call import CustomCall, using_device
+from cukern._detours.jax.request import Form, Request
 from cukern._layout import Ints
 from cukern._plan import Array, Counted, Verified
 
