@@ -6,9 +6,11 @@ One with the line `<!-- needs a GPU -->` above it is only compiled where there i
 
 import doctest
 import re
+import sys
 import textwrap
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -44,7 +46,9 @@ def run_doctest(test):
 @containing("```python", PAGES)
 def test_the_examples_of_a_page_run(device, path, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    text, namespace = path.read_text(), {"__name__": "example"}
+    module = ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", module)  # torch.compile may import it.
+    text, namespace = path.read_text(), vars(module)
 
     for block in BLOCK.finditer(text):
         runs, code = device.is_gpu or not block[1], textwrap.dedent(block[3])
