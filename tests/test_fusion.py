@@ -230,8 +230,9 @@ def test_activations_have_their_own_bits(device, rng):
 def test_clip_where_and_augmented_assignment(device, rng):
     def update(x, y):
         total = alias = x * 2
+        copy = total.clip()
         total += y
-        return alias, np.clip(x, -0.5, 0.5), x.clip(max=0), np.where(x, 1.0, x)
+        return alias, copy, np.clip(x, -0.5, 0.5), x.clip(max=0), np.where(x, 1.0, x)
 
     assert_as_numpy(device, update, random(rng, 9, "f4"), random(rng, 9, "f4"))
 

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 def refuse_function(name: str) -> NoReturn:
     raise TypeError(
-        f"{name} cannot be fused; a fused function may use operators, NumPy's elementwise "
-        "functions, and cukern's activations, bitwise functions, norms, searches and quantize_rows"
+        f"{name} cannot be fused; a fused function may use operators, NumPy's common ufuncs, where "
+        "and clip, and cukern's activations, bitwise functions, norms, searches and quantize_rows"
     )
 
 
@@ -167,6 +167,8 @@ def _has_tensor(args: Any = (), *options: Any) -> bool:
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if low is None and high is None:
+        return np.positive(a)  # A copy, which `+=` on `a` leaves alone.
     raised = a if low is None else np.maximum(a, low)
     return raised if high is None else np.minimum(raised, high)
 
