@@ -69,7 +69,7 @@ def name_of(dtype: Any) -> str:
 def parse(dtype: Any, argument: str, allowed: tuple[DType, ...]) -> DType:
     """The `DType` that a user's `dtype` names, which must be among `allowed`."""
     try:
-        name = name_of(dtype)
+        name = "None" if dtype is None else name_of(dtype)  # NumPy would take None for float64.
     except TypeError:
         name = repr(dtype)
     found = BY_NAME.get(name)

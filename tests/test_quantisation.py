@@ -137,4 +137,5 @@ def test_refusals(device):
     x, point = device.put(np.ones(4)), device.put(np.ones(()))
 
     assert_refused(TypeError, "expected int8 or float8", lambda: ck.quantize_rows(x, np.uint8))
+    assert_refused(TypeError, "dtype is None", lambda: ck.quantize_rows(x, None))
     assert_refused(np.exceptions.AxisError, "axis -1", lambda: ck.quantize_rows(point, np.int8))
