@@ -335,6 +335,22 @@ def test_the_fused_norm_works_in_place(device, rng, scope, swapped):
     assert_is_norm(device.get(result.normed), "layer_norm", x + residual)
 
 
+@pytest.mark.parametrize("parameter", [2, 3], ids=["weight", "bias"])
+def test_the_sum_may_replace_a_parameter(device, rng, parameter):
+    x, residual, weight, bias = random(rng, (4, 64), np.float32)
+    operands = [device.put(array.copy()) for array in (x, residual, weight, bias)]
+
+    normed, total = ck.add_rms_norm(*operands, out=(operands[0], operands[parameter]))
+
+    assert_identical(device.get(total), x + residual)
+    assert_is_norm(device.get(normed), "rms_norm", x + residual, weight, bias)
+
+
+def test_an_int_beyond_float64_is_refused(device):
+    with pytest.raises(OverflowError, match="eps is an int too large"):
+        ck.layer_norm(device.put(np.ones(8)), eps=10**400)
+
+
 def test_out_may_hold_the_weight_or_a_transposed_input(device, rng):
     x = random(rng, (96, 96), np.float32)
     square = device.put(x)

@@ -1,5 +1,6 @@
 """A program: the results of an operation for one combination of dtypes."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -48,12 +49,19 @@ class Program:
         arrays += [v.ids for v in values if isinstance(v, TableRow)]
         # The dtypes of the arrays that it reads, by slot.
         self.arrays = {v.slot: v.dtype for v in sorted(arrays, key=lambda v: v.slot)}
+        rows = walk([statistic.args[0] for statistic in self.statistics[:1]])
+        self.measured = tuple(
+            [v.slot for v in rows if isinstance(v, Input)]
+        )  # These are read first.
         self.per_row = tuple(bool(self.statistics) and _is_per_row(v) for v in results)
 
         scalars = [v for v in values if isinstance(v, Scalar)]
         self.formats = "".join(_format(slot, scalars) for slot in range(operand_count))
         ranges = {(v.slot, v.dtype): v for v in scalars if v.dtype.kind in "iu"}
+        ints = {v.slot: v for v in scalars if v.given.kind == "i"}
+        floated = [v for slot, v in ints.items() if self.formats[slot] == "d"]
         self.checks: tuple[Check, ...] = (
+            *(partial(_check_float_range, v) for v in floated),
             *(partial(_check_range, v.slot, *v.dtype.bounds, v) for v in ranges.values()),
             *(check for v in values if isinstance(v, Apply) for check in v.checks),
         )
@@ -107,6 +115,13 @@ def _format(slot: int, scalars: list[Scalar]) -> str:
     if uses[0].given.kind == "f" or all(use.dtype.kind == "f" for use in uses):
         return "d"
     return "Q" if any(use.dtype is UINT64 for use in uses) else "q"
+
+
+def _check_float_range(scalar: Scalar, values: Sequence[Any]) -> None:
+    if abs(values[scalar.slot]) > sys.float_info.max:
+        raise OverflowError(
+            f"{scalar.name} is an int too large for float64; expected a smaller one"
+        )
 
 
 def _check_range(slot: int, low: int, high: int, scalar: Scalar, values: Sequence[Any]) -> None:

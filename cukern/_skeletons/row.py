@@ -113,7 +113,8 @@ def plan_rows(
         cluster_blocks = chunks if scope == "Cluster" else 1
         return Launch(kernel, layout, grid.blocks, warps * WARP, cluster_blocks, shared.bytes)
 
-    in_place = tuple([slot for slot in views if slot not in program.tables])
+    # The first of two results may be stored before the weights are read.
+    in_place = tuple(views) if len(results) == 1 else program.measured
     if scope != "Grid":
         return Plan(results, (launch(),), (), program.checks, in_place)
 
