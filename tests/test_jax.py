@@ -375,7 +375,7 @@ def test_first_array_sets_the_kind_on_the_gpu(device):
 def test_host_and_gpu_do_not_mix():
     for weight in (WEIGHT, jax.device_put(WEIGHT, jax.devices("cpu")[0])):
         with pytest.raises(ValueError, match=r"x is on .* but weight is on"):
-            ck.rms_norm(jnp.asarray(X), weight)
+            ck.rms_norm(jax.device_put(X, jax.devices("gpu")[0]), weight)
 
 
 SEVERAL_DEVICES = """
@@ -386,6 +386,7 @@ first, second = jax.devices("cpu")
 x = np.linspace(-1, 1, 192, dtype=np.float32).reshape(6, 32)
 
 assert ck.relu(jax.device_put(x, second)).devices() == {second}
+assert ck.swiglu(jax.numpy.asarray(x), gate=jax.device_put(x, second)).devices() == {second}
 with pytest.raises(ValueError, match="x is on .* but gate is on"):
     ck.swiglu(jax.device_put(x, first), gate=jax.device_put(x, second))
 

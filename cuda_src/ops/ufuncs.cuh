@@ -260,7 +260,8 @@ __device__ T truncate(From x) {
   return x >= From(kGreatest) ? kGreatest : x > From(kLeast) ? T(x) : isnan_of(x) ? 0 : kLeast;
 }
 
-// ---- Functions that are far from 0 at a subnormal. A float below 2^-100 is scaled by 2^24 first.
+// ---- Functions that are far from 0 at a subnormal. A value below 2^-100 is scaled by 2^24 first.
+// Doubles too: the library's logarithms read the high word as a float, and CuPy has that flushed.
 
 template <class T>
 struct Lifted {
@@ -268,8 +269,7 @@ struct Lifted {
   T value;
 
   __device__ explicit Lifted(T x)
-      : is_tiny(kSame<T, float> && fabs(x) < T(0x1p-100)),
-        value(is_tiny ? ieee::multiply(x, T(0x1p24)) : x) {}
+      : is_tiny(fabs(x) < T(0x1p-100)), value(is_tiny ? ieee::multiply(x, T(0x1p24)) : x) {}
 };
 
 template <class T>

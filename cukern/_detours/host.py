@@ -12,7 +12,7 @@ from cukern._arrays import describe
 from cukern._arrays.library import Detour
 from cukern._arrays.numpy import NUMPY, is_plain, simulates
 from cukern._dispatch import argument_names, call, planned_results
-from cukern._layout import span
+from cukern._layout import dense_strides, span
 from cukern._plan import Array, Operation, Options
 
 Host = np.ndarray[Any, Any]
@@ -148,7 +148,8 @@ def _download(array: Array) -> Host:
     import cupy
 
     if array.size == 0:
-        return np.empty(array.shape, array.dtype)
+        strides = [step * array.itemsize for step in dense_strides(array.shape)]
+        return np.ndarray(array.shape, array.dtype, bytearray(1), 0, strides)
     low, high = span(array.shape, array.strides)
     memory = cupy.ndarray((high - low - 1 + array.itemsize,), np.uint8, array.data + low).get()
     return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)

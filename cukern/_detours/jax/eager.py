@@ -24,10 +24,18 @@ class _Placed(NamedTuple):
 
 def run(*arrays: Array, request: Request) -> Sequence[Array]:
     form = request.form
+    if len({x.sharding for x in arrays}) > 1:
+        arrays = _beside_committed(arrays)
     if program := _program(form, *[(x.shape, x.dtype, x.sharding) for x in arrays]):
         return program.run(request, arrays)
     results = foreign.forward(form.operation, request.operands(arrays), (), form.options)
     return adopt(results, device_of(arrays[0].sharding, "the first array"))
+
+
+def _beside_committed(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    """As in JAX, an array that was not put on a device follows those that were."""
+    home, *_ = next((x for x in arrays if x.committed), arrays[0]).sharding.device_set
+    return tuple([x if x.committed else jax.device_put(x, home) for x in arrays])
 
 
 def adopt(results: Any, device: Any) -> list[Array]:
