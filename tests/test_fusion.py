@@ -146,7 +146,7 @@ def test_every_ufunc_on_special_values(device, rng, dtype):
     if dtype == np.float32:
         values = values[~(np.abs(values) < FLUSHED) | (values == 0)]
     a, b = (grid.ravel() for grid in np.meshgrid(values, values))
-    usable = [ufunc for ufunc in UFUNCS if _accepts(ufunc, dtype)]
+    usable, wrong = [ufunc for ufunc in UFUNCS if _accepts(ufunc, dtype)], []
 
     for batch in (usable[:32], usable[32:]):
         fused = ck.fuse(lambda *xs, batch=batch: [f(*xs[: f.nin]) for f in batch])
@@ -157,7 +157,12 @@ def test_every_ufunc_on_special_values(device, rng, dtype):
                 assert_same(actual, expected, ufunc.__name__)
                 continue
             assert actual.dtype == expected.dtype, ufunc
-            assert_within_ulps(actual, expected.astype(np.float64), 8, slack=FLUSHED)
+            try:
+                assert_within_ulps(actual, expected.astype(np.float64), 8, slack=FLUSHED)
+            except AssertionError as error:
+                wrong.append(f"{ufunc.__name__}: {error}")
+
+    assert not wrong, "\n".join(wrong)
 
 
 def test_subnormals_are_seen_where_they_change_the_result(device):

@@ -225,6 +225,13 @@ __device__ T power_of(T base, T exponent) {
   }
 }
 
+// The library's may round the largest double up to infinity, however small the other side is.
+template <class T>
+__device__ T hypot_of(T a, T b) {
+  const T longer = fmax(fabs(a), fabs(b));
+  return fmin(fabs(a), fabs(b)) < longer * T(0x1p-30) ? longer : hypot(a, b);
+}
+
 // ---- Whole numbers. The comparisons see the subnormals that the library's functions take for 0.
 
 template <class T>

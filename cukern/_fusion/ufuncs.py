@@ -30,9 +30,9 @@ _HEADER = "ops/ufuncs.cuh"
 # ops/ufuncs.cuh has these under NumPy's names.
 _OWN = """absolute add divide floor_divide fmod maximum minimum multiply negative remainder sign
 square subtract isfinite isinf isnan signbit fmax fmin floor ceil trunc sqrt cbrt log log2 log10
-copysign""".split()  # noqa: SIM905
+copysign hypot""".split()  # noqa: SIM905
 # CUDA's math library has these, with "a" for "arc".
-_LIBRARY = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh cos cosh exp exp2 expm1 hypot
+_LIBRARY = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh cos cosh exp exp2 expm1
 log1p rint sin sinh tan tanh""".split()  # noqa: SIM905
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
