@@ -38,6 +38,7 @@ class Case:
     targets: dict[str, float] = field(default_factory=dict)
     # Gives the exact result. Without it, PyTorch's call on wider floats is the reference.
     exact: Call | None = None
+    reference: Call | None = None  # Stands in for PyTorch's call there, where that is too coarse.
     # Does what is not to be timed, and returns what is.
     bind: Callable[[Call, Sequence[Any]], Callable[[], Any]] = lambda f, args: partial(f, *args)
     # The bytes that must move, given the inputs and the results; None if that has no one answer.
@@ -206,6 +207,11 @@ ACTIVATIONS = {
 }
 GATED = {"swiglu": "silu", "geglu": "gelu"}
 _OPTIONS = {"gelu tanh": {"approximate": "tanh"}, "threshold": {"threshold": 0.5, "value": 2.0}}
+# On a GPU, PyTorch multiplies even a float64 by a float32 sixth.
+_REFERENCES: dict[str, Call] = {
+    "hard_sigmoid": lambda x: F.relu6(x + 3) / 6,
+    "hard_swish": lambda x: x * F.relu6(x + 3) / 6,
+}
 
 
 @cache
@@ -236,7 +242,8 @@ def activation(name: str, dtype: str, shape: Shape, layout: str = "dense") -> Ca
     }
     if ACTIVATIONS[name][1]:
         calls["jax"] = partial(_jax_activation, name)
-    return Case(name, dtype, shape, "", lambda d: [d.array(dtype, shape, layout)], calls, layout)
+    case = Case(name, dtype, shape, "", lambda d: [d.array(dtype, shape, layout)], calls, layout)
+    return replace(case, reference=_REFERENCES.get(name))
 
 
 def gated(function: str, dtype: str, shape: Shape, *, halves: bool = True) -> Case:

@@ -204,7 +204,7 @@ def _reference(case: Case, inputs: Tensors) -> list[Tensor]:
     halves = all(x.itemsize == 2 for x in inputs if x.is_floating_point())
     wide = torch.float32 if halves else torch.float64
     widened = [x.to(wide) if x.is_floating_point() else x for x in inputs]
-    return _tensors(case.bind(case.calls["torch"], widened)())
+    return _tensors(case.bind(case.reference or case.calls["torch"], widened)())
 
 
 def check(results: Tensors, expected: Tensors, inputs: Tensors, slack: int, exact: bool) -> None:
