@@ -136,8 +136,9 @@ def test_pad(assert_builds):
 def test_select(assert_builds):
     ck.argwhere(zeros(bool, 300, 400))
     ck.nonzero(bf16(9, 50)[:, 1:], size=5, dtype=np.int32, return_count=True)
+    ck.flatnonzero(f32(300, 400).T)
 
-    assert_builds("MarkingTile", "cukern_scan", "cukern_expand")
+    assert_builds("MarkingTile", "CrossMarkingTile", "cukern_scan", "cukern_expand")
 
 
 def test_fusion_and_quantisation(assert_builds):

@@ -6,7 +6,15 @@ import pytest
 import cukern as ck
 from cukern._skeletons.select import TILE
 from tests.support.accuracy import assert_identical
-from tests.support.arrays import LAYOUTS, NUMBERS, bfloat16, name_of, random, special_values
+from tests.support.arrays import (
+    LAYOUTS,
+    NUMBERS,
+    bfloat16,
+    laid_out,
+    name_of,
+    random,
+    special_values,
+)
 from tests.support.errors import assert_refused
 from tests.support.kinds import Count, Search
 from tests.support.plans import first_width
@@ -34,6 +42,15 @@ def test_any_density(device, rng, name, shape, density):
 def test_the_ends_of_words_and_tiles(device, size):
     check(device, "flatnonzero", np.ones(size, bool))
     check(device, "flatnonzero", np.arange(size) == size - 1)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float16, np.complex128], ids=name_of)
+@pytest.mark.parametrize("shape", [(9, 64, 64), (3, 17, 701), (41, 13, 67), (700, 16, 3)], ids=str)
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)], ids=str)
+def test_axes_in_another_order_in_memory(device, rng, order, shape, dtype):
+    x = laid_out((rng.random(shape) < 0.5).astype(dtype), order=order)
+
+    check(device, "flatnonzero", x)
 
 
 def test_full_tiles_between_empty_ones(device):

@@ -206,9 +206,14 @@ def test_pad(device, rng, launches, reaches, mode, shape, widths, lay):
 
 
 @pytest.mark.parametrize("density", [0, 0.01, 0.5, 1])
-@cases("shape", ("MarkingTile", (30, 41)), ("cukern_scan", (300, 401)))
-def test_select(device, rng, launches, reaches, shape, density):
-    x = rng.random(shape) < density
+@cases(
+    "shape, lay",
+    ("MarkingTile", (30, 41), aligned),
+    ("cukern_scan", (300, 401), aligned),
+    ("CrossMarkingTile, cukern_tally_words", (300, 401), transposed),
+)
+def test_select(device, rng, launches, reaches, shape, lay, density):
+    x = lay(rng.random(shape) < density)
     size = x.size // 4
 
     points = ck.argwhere(device.put(x))
@@ -229,6 +234,7 @@ def test_every_skeleton_with_64_bit_indices(device, rng, launches):
     assert_identical(device.get(ck.bitwise_and(on_device, turned)), x)
     assert_identical(device.get(ck.pad(on_device, 3, "reflect")), np.pad(x, 3, "reflect"))
     assert_identical(device.get(ck.argwhere(on_device)), np.argwhere(x))
+    assert_identical(device.get(ck.argwhere(turned)), np.argwhere(x))
     assert device.get(ck.count_nonzero(on_device)) == np.count_nonzero(x)
     for shape, axis in (along("Warp", 1), along("Cluster", 1), across("Block", 45)):
         check_add_layer_norm(device, rng, shape, axis)

@@ -22,6 +22,31 @@ __device__ inline void post(int64* mailbox, int64 total) {
   if (mailbox != nullptr) *static_cast<volatile int64*>(mailbox) = total;
 }
 
+// A bit for each lane of a pack at which `predicate` holds.
+template <int kLanes, class Tile, class Predicate>
+__device__ uint32 flags_of(const Tile& tile, Predicate predicate, int pack) {
+  const auto holds = predicate(pack);
+  uint32 flags = 0;
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (holds(lane)) flags |= 1u << lane;
+  }
+  return flags & ((1u << tile.run(pack).count) - 1);
+}
+
+// Stores and counts the marks of the block's tile, of which each thread has four `words`.
+__device__ inline void tally(const Bits128& words, uint32* marks, int64* counts, int64* mailbox) {
+  aligned_as<Bits128>(marks)[Index(blockIdx.x) * kSelectThreads + threadIdx.x] = words;
+  int count = 0;
+#pragma unroll
+  for (const uint32 word : words.word) count += __popc(word);
+  count = WholeBlock::reduce(count, Sum{});
+  if (threadIdx.x == 0) {
+    counts[blockIdx.x] = count;
+    if (gridDim.x == 1) post(mailbox, count);  // One tile needs no scan.
+  }
+}
+
 // Work      A block marks kSelectTile elements.
 // Traffic   One read of the input, and a bit written for each element.
 template <int kLanes, int kRank>
@@ -45,37 +70,59 @@ class MarkingTile
       Flags batch[kBatch] = {};
       if (this->run(first).count > 0) {
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) batch[i] = pack_flags(predicate, first + i);
+        for (int i = 0; i < kBatch; ++i) batch[i] = flags_of<kLanes>(*this, predicate, first + i);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) flags[first + i][threadIdx.x] = batch[i];
     }
     __syncthreads();
+    tally(aligned_as<Bits128>(flags)[threadIdx.x], marks, counts, mailbox);
+  }
+};
 
-    const Bits128 words = aligned_as<Bits128>(flags)[threadIdx.x];
-    aligned_as<Bits128>(marks)[Index(blockIdx.x) * kSelectThreads + threadIdx.x] = words;
-    int count = 0;
-#pragma unroll
-    for (const uint32 word : words.word) count += __popc(word);
-    count = WholeBlock::reduce(count, Sum{});
-    if (threadIdx.x == 0) {
-      counts[blockIdx.x] = count;
-      if (gridDim.x == 1) post(mailbox, count);  // One tile needs no scan.
-    }
+// For an input whose rows lie side by side in memory. `tally_words` must follow.
+//
+// Work      A thread marks one of the words that start in its row, and its neighbour the next
+// row's.
+template <int kRank>
+class CrossMarkingTile : public TileBase<CrossMarkingTile<kRank>, 8, 4, kRank, 1> {
+ public:
+  struct Geometry {
+    Shape<3> threads;  // Adjoining rows, a row's words, and further such sets of rows.
+    Index width;
+    Shape<kRank> shape;
+  };
+
+  __device__ explicit CrossMarkingTile(const Geometry& geometry) : shape_(geometry.shape) {
+    const auto at = geometry.threads.unravel(Index(blockIdx.x) * kSelectThreads + threadIdx.x);
+    const int64 start = int64(at[2] * geometry.threads.extent[0].value + at[0]) * geometry.width;
+    const int64 first = (start + 31) / 32 * 32 + at[1] * 32;
+    first_ = first < start + geometry.width ? smaller<int64>(first, shape_.size) : shape_.size;
+  }
+
+  __device__ const Shape<kRank>& packed_shape() const { return shape_; }
+  __device__ Point<1> line(int) const { return {}; }
+  __device__ Run run(int pack) const { return run_at<8, true>(first_, 8 * pack, shape_.size); }
+
+  template <class Predicate>
+  __device__ void mark(Predicate predicate, uint32* marks) const {
+    uint32 word = 0;
+    this->for_each_pack([&](int pack) { word |= flags_of<8>(*this, predicate, pack) << 8 * pack; });
+    store_if(first_ < shape_.size, marks + first_ / 32, word);
   }
 
  private:
-  template <class Predicate>
-  __device__ Flags pack_flags(Predicate predicate, int pack) const {
-    const auto holds = predicate(pack);
-    uint32 flags = 0;
-#pragma unroll
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (holds(lane)) flags |= 1u << lane;
-    }
-    return flags & ((1u << this->run(pack).count) - 1);
-  }
+  const Shape<kRank>& shape_;
+  Index first_;
 };
+
+// Counts the first `size` words of marks, and clears the rest.
+__device__ inline void tally_words(Index size, uint32* marks, int64* counts, int64* mailbox) {
+  const Index first = (Index(blockIdx.x) * kSelectThreads + threadIdx.x) * kWordsPerThread;
+  const auto words = load_pack<Access::kStrided, kWordsPerThread>(
+      marks + first, 1, clamp<Index>(size - first, 0, kWordsPerThread));
+  tally(bit_cast<Bits128>(words), marks, counts, mailbox);
+}
 
 // The sum of the `total`s of the warps before this one, and of all of them.
 template <class T>
@@ -91,7 +138,7 @@ __device__ Array<T, 2> scan_warps(T total) {
 // Replaces each count by the sum up to and including it.
 //
 // Work      One block. There is one count for every kSelectTile elements, so that is enough.
-__device__ inline void scan(int64* counts, Index tiles, int64* mailbox) {
+__device__ inline void scan(Index tiles, int64* counts, int64* mailbox) {
   constexpr int kEach = 8;
   int64 before = 0;
   for (Index round = 0; round < tiles; round += blockDim.x * kEach) {

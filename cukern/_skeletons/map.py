@@ -52,7 +52,7 @@ def plan_map(call: Call, program: Program) -> Plan:
     extents, strides = merge_axes(order, shape, strides + strides_in(shape, results))
     bits = index_bits(prod(shape), arrays)
     lanes = PACK_BYTES // max([array.dtype.itemsize for array in arrays])
-    if axis := _transposed_axis(extents, strides):
+    if axis := transposed_axis(extents, strides[:-1]):
         walk = _transposing_walk(arrays, extents, strides, axis, lanes, bits)
     else:
         # Each thread keeps 16 bytes of loads in flight, even where the results are wider.
@@ -83,10 +83,10 @@ def flat_walk(
     )
 
 
-def _transposed_axis(extents: Ints, strides: Sequence[Ints]) -> int:
+def transposed_axis(extents: Ints, inputs: Sequence[Ints]) -> int:
     """The axis along which an input is contiguous, if that is worth a transposition; else 0."""
     if len(extents) > 1 and extents[0] >= _LEAST_TRANSPOSED:
-        for steps in strides[:-1]:
+        for steps in inputs:
             if abs(steps[0]) > 1 and 1 in steps and extents[steps.index(1)] >= _LEAST_TRANSPOSED:
                 return steps.index(1)
     return 0

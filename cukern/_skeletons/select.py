@@ -1,5 +1,6 @@
 """Plans for the select skeleton."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -10,12 +11,13 @@ from cukern._plan import ArraySpec, Call, Counted, Kernel, Launch, Plan
 from cukern._program.codegen import Mode, Writer, operand_slots
 from cukern._program.kernel import Slot, cuda_bool, make_kernel, pack_layout, unread
 from cukern._program.program import Program
-from cukern._skeletons.map import flat_walk
+from cukern._skeletons.map import flat_walk, transposed_axis
 from cukern._skeletons.operands import array_operand, broadcast, index_bits, strides_in
 
 TILE = 32768  # kSelectTile
 _THREADS = 256  # kSelectThreads
 _SCAN_THREADS = 1024
+_WORD = 32  # The marks in one.
 _FILLED_PER_BLOCK = 8192
 _BYTES_IN_FLIGHT = 128  # For each thread.
 
@@ -28,6 +30,24 @@ class Form(NamedTuple):
     size: int | None
     fill: int
     with_count: bool
+
+
+class _Frame(NamedTuple):
+    """What the kernels of one search have in common."""
+
+    operands: int
+    bits: int
+    waits: bool
+    results: tuple[Slot, ...]
+
+    def slots(self, program: Program | None = None) -> list[Slot]:
+        operands = operand_slots(program) if program else map(unread, range(self.operands))
+        scratch = [Slot("uint32* marks"), Slot("int64* ends")]
+        return [*operands, *scratch, *[Slot("int64* mailbox")] * self.waits, *self.results]
+
+    @property
+    def mailbox(self) -> str:
+        return "p.mailbox" if self.waits else "nullptr"
 
 
 def plan_select(call: Call, program: Program, form: Form) -> Plan:
@@ -46,19 +66,12 @@ def plan_select(call: Call, program: Program, form: Form) -> Plan:
     tiles = max(ceil_div(size, TILE), 1)
     waits = form.size is None
 
-    itemsize = max([array.dtype.itemsize for array in inputs])
-    lanes = max(PACK_BYTES // itemsize, 8)  # A pack's marks fill whole bytes.
-    extents, strides = merge_axes(range(len(shape))[::-1], shape, strides_in(shape, inputs))
-    walk = flat_walk(inputs, extents, strides, lanes, 1, bits)
-    batch = max(_BYTES_IN_FLIGHT // (lanes * itemsize), 1)
     arrays = len(shape) if form.arrangement == "axes" else 1
     results = _result_slots(form.dtype, arrays, form.with_count)
-    early = () if waits else results
-    tile = f"MarkingTile<{lanes}, {len(extents)}>"
-    mark = _mark_kernel(program, tile, walk.modes, batch, bits, waits, early)
-    launches = [Launch(mark, pack_layout(walk.fields, bits), tiles, _THREADS)]
+    frame = _Frame(len(call.operands), bits, waits, () if waits else results)
+    launches = _marking(program, inputs, shape, tiles, frame)
     if tiles > 1:
-        scan = _scan_kernel(len(call.operands), bits, waits, early)
+        scan = _helper_kernel("scan", "p.ends", _SCAN_THREADS, frame)
         launches.append(Launch(scan, pack_layout([tiles], bits), 1, _SCAN_THREADS))
 
     # The points of a 0-d array have no coordinates, so none is written.
@@ -67,9 +80,7 @@ def plan_select(call: Call, program: Program, form: Form) -> Plan:
     stacked = form.arrangement == "points"
     layout = pack_layout([*shape_fields(points, bits), tiles, written], bits)
     layout += (form.fill % 2**64).to_bytes(16, "little")
-    kernel = _write_kernel(
-        len(call.operands), form.dtype, len(points), stacked, bits, waits, results
-    )
+    kernel = _write_kernel(form.dtype, len(points), stacked, frame._replace(results=results))
     blocks = max(tiles, ceil_div(written * len(points), _FILLED_PER_BLOCK))
     write = Launch(kernel, layout, blocks, _THREADS)
 
@@ -89,72 +100,77 @@ def _result_slots(dtype: DType, arrays: int, with_count: bool) -> tuple[Slot, ..
     return (*indices, *[Slot("int64* count")] * with_count)
 
 
-def _slots(waits: bool, results: tuple[Slot, ...]) -> list[Slot]:
-    scratch = [Slot("uint32* marks"), Slot("int64* ends"), *[Slot("int64* mailbox")] * waits]
-    return [*scratch, *results]
+def _marking(
+    program: Program, inputs: Sequence[ArraySpec], shape: Ints, tiles: int, frame: _Frame
+) -> list[Launch]:
+    """The launches that leave the marks and each tile's count."""
+    extents, strides = merge_axes(range(len(shape))[::-1], shape, strides_in(shape, inputs))
+    size, bits = prod(extents), frame.bits
+    axis = transposed_axis(extents, strides) if tiles > 1 else 0
+    if (width := prod(extents[:axis])) >= 2 * _WORD:
+        walk = flat_walk(inputs, extents, strides, 8, 1, bits)
+        tile = f"CrossMarkingTile<{len(extents)}>"
+        mark = _mark_kernel(program, tile, walk.modes, "mark(", "p.marks", frame)
+        threads = (extents[axis], ceil_div(width, _WORD), prod(extents[axis + 1 :]))
+        layout = pack_layout((*shape_fields(threads, bits), width, *walk.fields), bits)
+        tally = _helper_kernel("tally_words", "p.marks, p.ends", _THREADS, frame)
+        return [
+            Launch(mark, layout, ceil_div(prod(threads), _THREADS), _THREADS),
+            Launch(tally, pack_layout([ceil_div(size, _WORD)], bits), tiles, _THREADS),
+        ]
 
-
-def _mailbox(waits: bool) -> str:
-    return "p.mailbox" if waits else "nullptr"
+    itemsize = max([array.dtype.itemsize for array in inputs])
+    lanes = max(PACK_BYTES // itemsize, 8)  # A pack's marks fill whole bytes.
+    walk = flat_walk(inputs, extents, strides, lanes, 1, bits)
+    tile = f"MarkingTile<{lanes}, {len(extents)}>"
+    method = f"mark<{max(_BYTES_IN_FLIGHT // (lanes * itemsize), 1)}>("
+    arguments = f"p.marks, p.ends, {frame.mailbox}"
+    mark = _mark_kernel(program, tile, walk.modes, method, arguments, frame)
+    return [Launch(mark, pack_layout(walk.fields, bits), tiles, _THREADS)]
 
 
 @lru_cache(maxsize=256)
 def _mark_kernel(
-    program: Program,
-    tile: str,
-    modes: tuple[Mode, ...],
-    batch: int,
-    bits: int,
-    waits: bool,
-    results: tuple[Slot, ...],
+    program: Program, tile: str, modes: tuple[Mode, ...], method: str, arguments: str, frame: _Frame
 ) -> Kernel:
     writer = Writer(program, modes)
-    closing = f", p.marks, p.ends, {_mailbox(waits)});"
-    writer.call(f"tile.mark<{batch}>(", program.results[0], closing)
+    writer.call(f"tile.{method}", program.results[0], f", {arguments});")
     return make_kernel(
         "mark",
         headers=["skeletons/select.cuh", *writer.headers()],
-        bits=bits,
+        bits=frame.bits,
         types=[f"using Tile = {tile};"],
         layout=writer.layout(),
-        slots=[*operand_slots(program), *_slots(waits, results)],
+        slots=frame.slots(program),
         bounds=f"{_THREADS}",
         body=writer.lines,
     )
 
 
 @lru_cache(maxsize=256)
-def _scan_kernel(operands: int, bits: int, waits: bool, results: tuple[Slot, ...]) -> Kernel:
+def _helper_kernel(function: str, arrays: str, threads: int, frame: _Frame) -> Kernel:
     return make_kernel(
-        "scan",
+        function,
         headers=["skeletons/select.cuh"],
-        bits=bits,
-        layout=["Index tiles"],
-        slots=[*map(unread, range(operands)), *_slots(waits, results)],
-        bounds=f"{_SCAN_THREADS}",
-        body=[f"scan(p.ends, p.tiles, {_mailbox(waits)});"],
+        bits=frame.bits,
+        layout=["Index size"],
+        slots=frame.slots(),
+        bounds=f"{threads}",
+        body=[f"{function}(p.size, {arrays}, {frame.mailbox});"],
     )
 
 
 @lru_cache(maxsize=256)
-def _write_kernel(
-    operands: int,
-    dtype: DType,
-    rank: int,
-    stacked: bool,
-    bits: int,
-    waits: bool,
-    results: tuple[Slot, ...],
-) -> Kernel:
+def _write_kernel(dtype: DType, rank: int, stacked: bool, frame: _Frame) -> Kernel:
     arrays = ", ".join(f"p.y{index}" for index in range(1 if stacked else rank))
-    count = "p.count" if results[-1].declaration.endswith("count") else "nullptr"
+    count = "p.count" if frame.results[-1].declaration.endswith("count") else "nullptr"
     return make_kernel(
         "expand",
         headers=["skeletons/select.cuh"],
-        bits=bits,
+        bits=frame.bits,
         types=[f"using Result = Indices<{dtype.cuda}, {rank}, {cuda_bool(stacked)}>;"],
         layout=[f"Shape<{rank}> shape", "Index tiles, size", f"alignas(16) {dtype.cuda} fill"],
-        slots=[*map(unread, range(operands)), *_slots(waits, results)],
+        slots=frame.slots(),
         bounds=f"{_THREADS}",
         body=[
             f"const Result result = {{{{{arrays}}}, p.shape}};",
