@@ -36,7 +36,7 @@ def express_norm(
     compute = FLOAT64 if FLOAT64 in (x.dtype, dtype) else FLOAT32
     eps = parameter(eps, "eps", compute)
     weight_offset = parameter(weight_offset, "weight_offset", compute)
-    kind = f"Moments<{compute.cuda}, {cuda_bool(centred)}>"
+    kind = f"Moments<{compute.cuda}, {cuda_bool(centred)}, {dtype.cuda}>"
     moments = Statistic(compute, _HEADER, kind, 5 * compute.itemsize, passes=2, args=(x, eps))
     checks = (check([eps], lambda eps: eps >= 0, "0 or more"),)
     result: Value = Apply(

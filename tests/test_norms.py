@@ -45,6 +45,7 @@ def hard_rows(rng, width, dtype):
     huge, tiny, spacing = float(info.max), float(info.smallest_normal), float(info.eps)
     noise, ramp = rng.uniform(-1, 1, width), np.linspace(0, 1, width)
     first, last = np.arange(width) == 0, np.arange(width) == width - 1
+    alternating = (-1) ** np.arange(width)
     near_1234 = 1234 + 1024 * spacing * last
     rows = [
         noise,
@@ -56,6 +57,7 @@ def hard_rows(rng, width, dtype):
         0 * noise,
         0 * noise + 1234.56,
         0 * noise - huge,
+        *[size * (alternating + mean) for size in (1.1, 1.7) for mean in (0.24, 0.99, 3.9)],
         near_1234,
         near_1234[::-1],
         np.where(first, huge, noise),
@@ -126,6 +128,14 @@ def test_hard_rows_are_accurate_without_clusters(device, rng, name):
 @pytest.mark.parametrize("eps", [1e-30, 1e-12, 1, 1e30])
 def test_any_eps_is_honoured(device, rng, name, eps):
     check(device, name, hard_rows(rng, 96, np.float32), eps=eps)
+
+
+@pytest.mark.parametrize("width", [23, 183, 767, 768])
+def test_rows_of_two_values_do_not_pile_up_rounding_errors(device, rng, width):
+    size, mean = rng.uniform(1, 2, (1000, 1)), rng.uniform(0, 1.2, (1000, 1))
+    x = (size * ((-1) ** np.arange(width) + mean)).astype(np.float32)
+
+    check(device, "layer_norm", x, np.full(width, 0.99, np.float32))
 
 
 def test_a_mean_that_dwarfs_the_spread(device):

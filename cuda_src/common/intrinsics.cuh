@@ -89,6 +89,13 @@ __device__ inline void prefetch_if(uint32 wanted, const void* pointer) {
 // Has `word` worked out here, instead of later and in each branch that uses it.
 __device__ inline void settle(uint32& word) { asm volatile("" : "+r"(word)); }
 
+// `offset`, with its making hidden. The compiler would widen each term of a sum to 64 bits.
+__device__ inline int sealed(int offset) {
+  asm("" : "+r"(offset));
+  return offset;
+}
+__device__ inline int64 sealed(int64 offset) { return offset; }
+
 // Makes the compiler forget what it knows of `word`. An empty asm would not fool the assembler,
 // so this adds a zero that neither can foresee: every grid is one-dimensional.
 __device__ inline void forget(uint32& word) {

@@ -38,8 +38,9 @@ __device__ Result shift_down(Window window, int shift) {
 #pragma unroll
   for (int step = kLimit / 8; step >= larger(kGrain / 4, 1); step /= 2) {
 #pragma unroll
-    for (int i = 0; i + step < Window::kWords; ++i) {
-      window.word[i] = shift & (4 * step) ? window.word[i + step] : window.word[i];
+    for (int i = 0; i < Window::kWords; ++i) {
+      const uint32 further = window.word[smaller(i + step, Window::kWords - 1)];
+      window.word[i] = shift & (4 * step) ? further : window.word[i];
     }
   }
 #pragma unroll

@@ -66,14 +66,15 @@ class TileBase {
 
   // An input, as a function from a pack's number to the pack. Nothing is read unless `exists`.
   template <Access kAccess, Route kRoute, class T>
-  __device__ auto open(const T* data, const Strides& strides, bool exists = true) const {
-    return [this, data, &strides, exists](int pack) {
+  __device__ auto open(const T* data, const Strides& strides, Index start = 0,
+                       bool exists = true) const {
+    return [this, data, &strides, start, exists](int pack) {
       Run run = self().run(pack);
       if (!exists) run.count = 0;
-      const T* line = data + dot(self().line(pack), strides.outer);
+      const Index line = start + dot(self().line(pack), strides.outer);
       if (straddles<kAccess, kRoute>(run))
-        return gather<kLanes>(line, run.count, lane_offsets(run, strides));
-      return load_pack<kAccess, kLanes>(locate<kAccess, kRoute>(line, run, strides),
+        return gather<kLanes>(data + line, run.count, lane_offsets(run, strides));
+      return load_pack<kAccess, kLanes>(locate<kAccess, kRoute>(data, line, run, strides),
                                         strides.packed[0], run.count);
     };
   }
@@ -111,11 +112,11 @@ class TileBase {
   __device__ void store(T* data, const Strides& strides, const Source& source) const {
     drain(source, [&](int pack, const Pack<T, kLanes>& values) {
       const Run run = self().run(pack);
-      T* line = data + dot(self().line(pack), strides.outer);
+      const Index line = dot(self().line(pack), strides.outer);
       const bool split = straddles<kAccess, kRoute>(run);
-      store_pack<kAccess>(locate<kAccess, kRoute>(line, run, strides), strides.packed[0], values,
-                          split ? 0 : run.count);
-      if (split) scatter(line, values, 0, run.count, lane_offsets(run, strides));
+      store_pack<kAccess>(locate<kAccess, kRoute>(data, line, run, strides), strides.packed[0],
+                          values, split ? 0 : run.count);
+      if (split) scatter(data + line, values, 0, run.count, lane_offsets(run, strides));
     });
   }
 
@@ -153,13 +154,13 @@ class TileBase {
   __device__ const Self& self() const { return static_cast<const Self&>(*this); }
 
   template <Access kAccess, Route kRoute, class T>
-  __device__ T* locate(T* line, Run run, const Strides& strides) const {
+  __device__ T* locate(T* data, Index line, Run run, const Strides& strides) const {
     if constexpr (kRoute == Route::kLinear) {
       constexpr bool kDense = kAccess == Access::kAligned || kAccess == Access::kShifted;
       const Index stride = kDense ? 1 : kAccess == Access::kUniform ? 0 : strides.packed[0];
-      return line + run.origin * stride + run.step * stride;
+      return data + sealed(line + run.origin * stride) + run.step * stride;
     } else {
-      return line + lane_offsets(run, strides)(0);
+      return data + sealed(line + lane_offsets(run, strides)(0));
     }
   }
 

@@ -16,7 +16,8 @@ __device__ T normalise(const Normaliser<T, kCentred>& row, T x) {
   return ieee::multiply_add(ieee::multiply_add(x, row.scale, -row.centre), row.gain, row.shift);
 }
 
-template <class T, bool kCentred>
+// `Result` is the dtype for which they must be accurate.
+template <class T, bool kCentred, class Result = T>
 struct Moments {
   // The moments of `x * scale`. The scale is a power of two that keeps the squares in range. The
   // mean is `centre + offset`, left unsummed, so that it stays exact when it dwarfs the spread.
@@ -26,16 +27,19 @@ struct Moments {
 
   T eps;
 
-  // A sum for the centre, then the deviations from it. That serves for nearly every row.
+  // One pass about zero serves a row whose mean is small beside its spread, and a second pass,
+  // about that mean, nearly every other. A sound row has the same bits after any further pass.
   template <class Tile, class Terms>
   __device__ auto measure(const Tile& tile, const Terms& terms) const {
-    const T count = tile.chunk_width();
-    Array<T, Tile::kRows> sums = {};
-    if constexpr (kCentred) sums = Total<T>{}.measure(tile, terms);
     Array<Partial, Tile::kRows> rows;
 #pragma unroll
-    for (int r = 0; r < Tile::kRows; ++r) rows[r] = {count, 1, sums[r] * inverse(count), 0, 0};
-    if (!measure_deviations<false>(tile, terms, rows)) remeasure(tile, terms, rows);
+    for (Partial& row : rows.item) row = {T(tile.chunk_width()), 1, 0, 0, 0};
+    if (measure_deviations<Pass::kPlain>(tile, terms, rows)) return rows;
+    if constexpr (kCentred) {
+      recentre(rows);
+      if (measure_deviations<Pass::kShifted>(tile, terms, rows)) return rows;
+    }
+    remeasure(tile, terms, rows);
     return rows;
   }
 
@@ -76,8 +80,12 @@ struct Moments {
   // Variances between these bounds leave room for the sums that `merge` takes.
   static constexpr T kHuge = sizeof(T) == 4 ? 0x1p60 : 0x1p800;
   static constexpr T kTiny = 1 / kHuge;
+  // How far from the centre a mean may lie, squared, in variances. Rounding errors grow with it.
+  static constexpr T kReach = kMinifloat<Result> ? 16 : 0x1p-4;
   static constexpr int kMantissa = sizeof(T) == 4 ? 23 : 52;
   static constexpr Bits<T> kBias = sizeof(T) == 4 ? 127 : 1023;
+
+  enum class Pass { kPlain, kShifted, kScaled };  // Over x, x - centre, or x * scale - centre.
 
   struct Deviations {
     T sum, squares;
@@ -93,14 +101,16 @@ struct Moments {
 
   // Completes `rows` about their centres, and says whether that left all of the warp's sound. The
   // warps of a group see the same rows, so they agree.
-  template <bool kScaled, class Tile, class Terms, class Rows>
+  template <Pass kPass, class Tile, class Terms, class Rows>
   __device__ bool measure_deviations(const Tile& tile, const Terms& terms, Rows& rows) const {
     const auto add = [&](Deviations total, T x, int r) {
-      if constexpr (kScaled)
-        return total.with(ieee::multiply_add(x, rows[r].scale, -rows[r].centre));
-      return total.with(kCentred ? ieee::subtract(x, rows[r].centre) : x);
+      if constexpr (kPass == Pass::kShifted) x = ieee::subtract(x, rows[r].centre);
+      if constexpr (kPass == Pass::kScaled)
+        x = ieee::multiply_add(x, rows[r].scale, -rows[r].centre);
+      return total.with(x);
     };
-    const auto deviations = tile.template fold<Deviations, kScaled>(terms, add, Sum{});
+    const auto deviations =
+        tile.template fold<Deviations, kPass == Pass::kScaled>(terms, add, Sum{});
     bool sound = true;
 #pragma unroll
     for (int r = 0; r < Tile::kRows; ++r) {
@@ -113,8 +123,8 @@ struct Moments {
   }
 
   // Scales the rows whose squares leave the range, or whose centre is too coarse, and centres them
-  // afresh: on zero, on the mean found so, then on the nearest T to the mean. Sound rows keep their
-  // bits. `terms` is a copy because the loops index it, which takes it out of registers.
+  // afresh: on zero, on the mean found so, then on the nearest T to the mean. `terms` is a copy
+  // because the loops index it, which takes it out of registers.
   template <class Tile, class Terms, class Rows>
   __device__ void remeasure(const Tile& tile, Terms terms, Rows& rows) const {
     const auto peaks = Peak<T>{}.template measure<true>(tile, terms);
@@ -123,18 +133,24 @@ struct Moments {
       if (!is_sound(rows[r])) rows[r] = {rows[r].count, scale_for(peaks[r]), 0, 0, 0};
     }
 #pragma unroll 1
-    for (int attempt = 1; !measure_deviations<true>(tile, terms, rows); ++attempt) {
+    for (int attempt = 1; !measure_deviations<Pass::kScaled>(tile, terms, rows); ++attempt) {
       if (attempt == (kCentred ? 3 : 1)) break;
-#pragma unroll
-      for (Partial& row : rows.item) row.centre += is_sound(row) ? 0 : row.offset;
+      recentre(rows);
     }
+  }
+
+  template <class Rows>
+  __device__ void recentre(Rows& rows) const {
+#pragma unroll
+    for (Partial& row : rows.item) row.centre += is_sound(row) ? 0 : row.offset;
   }
 
   __device__ bool is_sound(const Partial& row) const {
     const T floor = row.variance + ieee::multiply(eps, row.scale) * row.scale;
     if constexpr (!kCentred) return (row.variance < kHuge) & (floor >= kTiny);
-    return (fma(row.centre, row.centre, row.variance) < kHuge) & (floor >= kTiny) &
-           (row.offset * row.offset <= row.variance);
+    // Strictly less, because both sides may have underflowed.
+    const bool is_centred = (row.offset * row.offset < kReach * row.variance) | (row.offset == 0);
+    return (fma(row.centre, row.centre, row.variance) < kHuge) & (floor >= kTiny) & is_centred;
   }
 
   // A positive eps stays positive, so that a constant row gives zeros however large it is.

@@ -42,6 +42,7 @@ void store_if(bool wanted, void* to, Chunk chunk) {
   if (wanted) *aligned_as<Chunk>(to) = chunk;
 }
 
+inline Index sealed(Index offset) { return offset; }
 inline void prefetch_if(bool, const void*) {}
 inline void settle(uint32&) {}
 inline void forget(uint32&) {}

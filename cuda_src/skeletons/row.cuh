@@ -143,7 +143,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
 
   template <class Id>
   __device__ uint64 id(const Id* ids, const Strides& strides) const {
-    return row() < rows() ? ids[row_offset(row(), strides)] : 0;
+    return Id(load_if<Bits<Id>>(row() < rows(), ids + row_offset(row(), strides)));
   }
 
   // The row of a table that this row's id names. An id outside the table reads nothing, and marks
@@ -155,7 +155,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     const uint64 id = this->id(ids, id_strides);
     const bool exists = id < uint64(shape.rows);
     missing_ |= !exists;
-    return Base::template open<kAccess, Route::kLinear>(table + Index(id) * shape.pitch, strides,
+    return Base::template open<kAccess, Route::kLinear>(table, strides, Index(id) * shape.pitch,
                                                         exists);
   }
 
@@ -229,8 +229,12 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   // `kCold` trades speed for a loop that is not unrolled.
   template <class T, bool kCold = false, class Terms, class Step, class Combine>
   __device__ Array<T, kRows> fold(const Terms& terms, Step step, Combine combine) const {
-    Array<T, kRows> totals = {};
+    // Packs of one element go to several totals in turn: a long chain would pile up rounding
+    // errors.
+    constexpr int kChains = kLanes == 1 && !kAcross ? 3 : 1;
+    Array<Array<T, kRows>, kChains> chains = {};
     const auto fold_pack = [&](int pack) {
+      auto& totals = chains[pack % kChains];
       const auto term = terms(pack);
       const int count = kAcross ? run(pack).count : columns_in(pack);
       if constexpr (kAcross || kLanes == 1) {
@@ -255,7 +259,9 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     } else {
       for_each_pack(fold_pack);
     }
-    return RowGroup::reduce(totals, [&](Array<T, kRows> a, const Array<T, kRows>& b) {
+#pragma unroll
+    for (int i = 1; i < kChains; ++i) chains[0][0] = combine(chains[0][0], chains[i][0]);
+    return RowGroup::reduce(chains[0], [&](Array<T, kRows> a, const Array<T, kRows>& b) {
 #pragma unroll
       for (int index = 0; index < kRows; ++index) a[index] = combine(a[index], b[index]);
       return a;
