@@ -53,6 +53,14 @@ def test_axes_in_another_order_in_memory(device, rng, order, shape, dtype):
     check(device, "flatnonzero", x)
 
 
+@pytest.mark.parametrize("count", [TILE // 16 - 1, TILE // 16, TILE // 16 + 1])
+@pytest.mark.parametrize("size", [None, 5, TILE // 16 + 3])
+def test_tiles_on_both_sides_of_being_listed(device, rng, count, size):
+    scattered, bunched = rng.permutation(TILE) < count, np.arange(TILE) >= TILE - count
+
+    check(device, "flatnonzero", np.concatenate([scattered, bunched]), size=size)
+
+
 def test_full_tiles_between_empty_ones(device):
     check(device, "flatnonzero", np.arange(5 * TILE) // TILE % 2 == 1)
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import cukern as ck
-from cukern._skeletons import row_loops
 from tests.support.accuracy import assert_identical
 from tests.support.arrays import flipped, laid_out, random, shifted, sliced, stepped, transposed
 from tests.support.norms import assert_is_norm, gathered_sum
@@ -92,7 +91,7 @@ def check_add_layer_norm(device, rng, shape, axis, lay=aligned):
     ("RowTile, Scope::kWarp", *along("Warp"), aligned),
     ("Scope::kWarp, Route::kStaged", *along("Warp", 1), aligned),
     ("Scope::kWarp, Access::kStrided", *along("Warp"), stepped),
-    ("Scope::kBlock", *along("Block"), aligned),
+    ("Scope::kBlock, Lookahead", *along("Block"), aligned),
     ("Scope::kBlock, Route::kStaged", *along("Block", 1001), shifted),
     ("Scope::kBlock, Access::kReversed", *along("Block", 1001), flipped),
     ("Scope::kWarp, Route::kSlab, SlabTiles", (301, 101), -1, transposed),
@@ -123,18 +122,6 @@ def test_rows_in_clusters(device, rng, runtime, launches, reaches, shape, axis):
     assert_reached(launches, reaches)
 
 
-def test_a_cluster_takes_several_rows(device, rng, runtime, monkeypatch, launches):
-    if runtime.target.cluster_blocks == 1:
-        pytest.skip("needs sm_90 or later")
-    monkeypatch.setattr(row_loops, "LEAST_WARPS", 1)
-    monkeypatch.setattr(runtime, "target", runtime.target._replace(multiprocessors=2))
-
-    check_add_layer_norm(device, rng, (7, first_width("Cluster", 4)), -1)
-
-    (launch,) = launches
-    assert launch.blocks < 7 * launch.cluster_blocks
-
-
 @pytest.mark.usefixtures("without_clusters")
 def test_long_rows_without_clusters(device, rng, launches):
     check_add_layer_norm(device, rng, *along("Cluster", 1))
@@ -144,7 +131,7 @@ def test_long_rows_without_clusters(device, rng, launches):
     assert all(launch.shared_bytes <= 64 << 10 for launch in launches)
 
 
-@cases("width", ("Sweeps, Scope::kWarp", 768), ("Sweeps, Scope::kBlock", 2051))
+@cases("width", ("Sweeps", 128), ("Sweeps, Scope::kWarp", 768), ("Sweeps, Scope::kBlock", 2051))
 def test_embeddings_with_a_table_larger_than_the_cache(
     device, rng, runtime, monkeypatch, launches, reaches, width
 ):

@@ -80,6 +80,13 @@ __device__ void store_if(uint32 wanted, void* to, Chunk chunk) {
   }
 }
 
+// Stores what the kernel has no further use for, so that it is the first to leave the L2 cache.
+template <class Chunk>
+__device__ void store_streamed(void* to, Chunk chunk) {
+  using Native = Choose<sizeof(Chunk) == 16, uint4, Chunk>;
+  __stcs(static_cast<Native*>(to), bit_cast<Native>(chunk));
+}
+
 // Asks for the bytes at `pointer` to be brought into the L2 cache.
 __device__ inline void prefetch_if(uint32 wanted, const void* pointer) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p prefetch.global.L2 [%1]; }" ::"r"(wanted),
@@ -126,13 +133,14 @@ __device__ inline void mbarrier_expect(uint64& barrier, uint32 bytes) {
       : "memory");
 }
 
-__device__ inline void mbarrier_wait(uint64& barrier, uint32 parity) {
+// Waits for the end of the first phase.
+__device__ inline void mbarrier_wait(uint64& barrier) {
   for (uint32 ended = 0; !ended;) {
     asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
         "selp.u32 %0, 1, 0, p; }"
         : "=r"(ended)
-        : "r"(shared_address(barrier)), "r"(parity)
+        : "r"(shared_address(barrier))
         : "memory");
   }
 }

@@ -42,6 +42,11 @@ void store_if(bool wanted, void* to, Chunk chunk) {
   if (wanted) *aligned_as<Chunk>(to) = chunk;
 }
 
+template <class Chunk>
+void store_streamed(void* to, Chunk chunk) {
+  store_if(true, to, chunk);
+}
+
 inline Index sealed(Index offset) { return offset; }
 inline void prefetch_if(bool, const void*) {}
 inline void settle(uint32&) {}
@@ -65,9 +70,8 @@ inline void mbarrier_expect(uint64& barrier, uint32 bytes) {
   count_bytes(as_barrier(barrier), bytes);
 }
 
-inline void mbarrier_wait(uint64& barrier, uint32 parity) {
-  const unsigned generation = as_barrier(barrier).generation;
-  if (generation % 2 == parity) simulator::wait(as_barrier(barrier), generation);
+inline void mbarrier_wait(uint64& barrier) {
+  if (as_barrier(barrier).generation == 0) simulator::wait(as_barrier(barrier), 0);
 }
 
 template <class T>

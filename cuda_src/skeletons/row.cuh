@@ -64,23 +64,21 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     Divisor chunks;
   };
 
-  // The tile numbered `number`, as a block's `round`th. One past the last has no rows.
-  __device__ explicit RowTile(const Geometry& geometry, Index number = blockIdx.x, int round = 0)
-      : RowTile(geometry, group_of(geometry, number),
-                kChunked ? geometry.chunks.remainder(number) : 0, round) {}
+  // The tile numbered `number`. One past the last has no rows.
+  __device__ explicit RowTile(const Geometry& geometry, Index number = blockIdx.x)
+      : RowTile(geometry, first_row(geometry, number),
+                kChunked ? geometry.chunks.remainder(number) : 0) {}
 
-  // A chunk of the rows of one warp (Scope::kWarp) or of a block.
-  __device__ RowTile(const Geometry& geometry, Index group, Index chunk, int round)
-      : geometry_(geometry),
-        round_(round),
-        chunk_(chunk),
-        warp_row_(group * (RowGroup::kSeats * kRows)),
-        warp_column_(
-            kScope == Scope::kWarp ? 0 : (chunk * warp_count() + warp_index()) * kWarpColumns) {}
+  // A tile in which the thread's group has `row`. Groups in one warp cannot then stage a span.
+  __device__ static RowTile of_row(const Geometry& geometry, Index row) {
+    return {geometry, row - RowGroup::seat(), 0};
+  }
 
-  __device__ static Index group_of(const Geometry& geometry, Index number) {
-    if constexpr (kScope == Scope::kWarp) return number * warp_count() + warp_index();
-    return kChunked ? geometry.chunks.quotient(number) : number;
+  // The first row that the thread's warp has in the tile `number`.
+  __device__ static Index first_row(const Geometry& geometry, Index number) {
+    constexpr int kWarpRows = RowGroup::kSeats * kRows;
+    if constexpr (kScope == Scope::kWarp) return (number * warp_count() + warp_index()) * kWarpRows;
+    return (kChunked ? geometry.chunks.quotient(number) : number) * kWarpRows;
   }
 
   // ---- Where the packs lie
@@ -132,7 +130,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   // Starts an operand on its way to the L2 cache. It must lie as for Route::kStaged.
   template <class T>
   __device__ void prefetch(const T* data, const Strides& strides) const {
-    constexpr int kSpacing = 64 / sizeof(T);
+    constexpr int kSpacing = 128 / sizeof(T);  // A line.
     const T* own = span_start(data, strides) + lane_index() * kSpacing;
     const int left = span_size() - lane_index() * kSpacing;
 #pragma unroll
@@ -200,7 +198,7 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
       partials = statistic.measure(*this, terms);
       if constexpr (kScope == Scope::kCluster) {
         const int blocks = geometry_.chunks.value;
-        const Partial* all = Cluster::gather<kIndex>(partials[0], chunk_, blocks, round_);
+        const Partial* all = Cluster::gather<kIndex>(partials[0], chunk_, blocks);
         partials[0] = Statistic::template merge<HalfWarp>(all, blocks);
       }
     } else if constexpr (kIndex == Config::kMeasuring) {
@@ -275,6 +273,13 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   }
 
  private:
+  __device__ RowTile(const Geometry& geometry, Index warp_row, Index chunk)
+      : geometry_(geometry),
+        chunk_(chunk),
+        warp_row_(warp_row),
+        warp_column_(
+            kScope == Scope::kWarp ? 0 : (chunk * warp_count() + warp_index()) * kWarpColumns) {}
+
   __device__ Index rows() const { return kAcross ? geometry_.packed.size : geometry_.outer.size; }
   __device__ Index width() const { return kAcross ? geometry_.outer.size : geometry_.packed.size; }
   __device__ Index row() const { return warp_row_ + RowGroup::seat() * kRows; }
@@ -330,7 +335,6 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   }
 
   const Geometry& geometry_;
-  int round_;
   Index chunk_, warp_row_, warp_column_;
   bool missing_ = false;
 };

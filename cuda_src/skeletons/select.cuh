@@ -1,14 +1,15 @@
 // The select skeleton: the indices at which a predicate holds, in order. It takes three launches.
 //
-//   mark    reads the input once, into a bit for each element and a count for each tile
+//   mark    reads the input once, into the marks and the count of each tile
 //   scan    turns the counts into the end of each tile's stretch of the result
-//   expand  turns the bits into indices
+//   expand  turns the marks into indices
+//
+// A tile's marks are a bit for each element or, where that is shorter, a list of 16-bit offsets.
 //
 // Where the host must learn the total, to allocate the result, it is posted to a `mailbox` in
 // pinned memory. Otherwise the mailbox is null.
 #pragma once
 
-#include "common/group.cuh"
 #include "skeletons/map.cuh"
 
 namespace cukern {
@@ -17,6 +18,7 @@ constexpr int kSelectThreads = 256;
 constexpr int kSelectWarps = kSelectThreads / kWarpSize;
 constexpr int kWordsPerThread = 4;
 constexpr int kSelectTile = kSelectThreads * kWordsPerThread * 32;
+constexpr int kMostListed = kSelectTile / 16;
 
 __device__ inline void post(int64* mailbox, int64 total) {
   if (mailbox != nullptr) *static_cast<volatile int64*>(mailbox) = total;
@@ -34,17 +36,63 @@ __device__ uint32 flags_of(const Tile& tile, Predicate predicate, int pack) {
   return flags & ((1u << tile.run(pack).count) - 1);
 }
 
+// The sum of the `total`s of the warps before this one, and of all of them.
+template <class T>
+__device__ Array<T, 2> scan_warps(T total) {
+  auto& totals = shared<Array<T, kWarpSize>>();
+  if (lane_index() == 0) totals[warp_index()] = total;
+  __syncthreads();
+  const T own = lane_index() < warp_count() ? totals[lane_index()] : 0;
+  const T through = warp_scan(own);
+  return {from_lane(through - own, warp_index()), from_lane(through, kWarpSize - 1)};
+}
+
+// Calls `visit(bit)` for each set bit, from the highest down.
+template <class Visit>
+__device__ void for_each_bit(uint32 word, Visit visit) {
+  while (word != 0) {
+    const int bit = 31 - __clz(word);
+    word ^= 1u << bit;
+    visit(bit);
+  }
+}
+
+// A tile's marks in shared memory, of which each thread moves 16 bytes.
+struct TileMarks {
+  Bits128 chunks[kSelectThreads];
+
+  __device__ Bits128& own() { return chunks[threadIdx.x]; }
+  __device__ uint16* list() { return aligned_as<uint16>(chunks); }
+
+  __device__ static Index index(Index tile) { return tile * kSelectThreads + threadIdx.x; }
+  __device__ static bool is_needed(int count) { return int(threadIdx.x) * 8 < count; }
+};
+
 // Stores and counts the marks of the block's tile, of which each thread has four `words`.
-__device__ inline void tally(const Bits128& words, uint32* marks, int64* counts, int64* mailbox) {
-  aligned_as<Bits128>(marks)[Index(blockIdx.x) * kSelectThreads + threadIdx.x] = words;
-  int count = 0;
+__device__ inline void tally(Bits128 words, uint32* marks, int64* counts, int64* mailbox) {
+  int own = 0;
 #pragma unroll
-  for (const uint32 word : words.word) count += __popc(word);
-  count = WholeBlock::reduce(count, Sum{});
+  for (const uint32 word : words.word) own += __popc(word);
+  const int through = warp_scan(own);
+  const auto warps = scan_warps(from_lane(through, kWarpSize - 1));
+  const int count = warps[1];
   if (threadIdx.x == 0) {
     counts[blockIdx.x] = count;
     if (gridDim.x == 1) post(mailbox, count);  // One tile needs no scan.
   }
+  if (count <= kMostListed) {
+    auto& tile = shared<TileMarks>();
+    int end = warps[0] + through;
+#pragma unroll
+    for (int i = kWordsPerThread - 1; i >= 0; --i) {
+      const int first = (threadIdx.x * kWordsPerThread + i) * 32;
+      for_each_bit(words.word[i], [&](int bit) { tile.list()[--end] = first + bit; });
+    }
+    __syncthreads();
+    words = tile.own();
+  }
+  store_if(TileMarks::is_needed(count), aligned_as<Bits128>(marks) + TileMarks::index(blockIdx.x),
+           words);
 }
 
 // Work      A block marks kSelectTile elements.
@@ -61,10 +109,7 @@ class MarkingTile
   // `kBatch` packs are in flight at a time.
   template <int kBatch, class Predicate>
   __device__ void mark(Predicate predicate, uint32* marks, int64* counts, int64* mailbox) const {
-    struct alignas(16) TileFlags {
-      Flags of[kPacks][kSelectThreads];
-    };
-    auto& flags = shared<TileFlags>().of;
+    Flags* flags = aligned_as<Flags>(shared<TileMarks>().chunks) + threadIdx.x;
 #pragma unroll 1
     for (int first = 0; first < kPacks; first += kBatch) {
       Flags batch[kBatch] = {};
@@ -73,10 +118,10 @@ class MarkingTile
         for (int i = 0; i < kBatch; ++i) batch[i] = flags_of<kLanes>(*this, predicate, first + i);
       }
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) flags[first + i][threadIdx.x] = batch[i];
+      for (int i = 0; i < kBatch; ++i) flags[(first + i) * kSelectThreads] = batch[i];
     }
     __syncthreads();
-    tally(aligned_as<Bits128>(flags)[threadIdx.x], marks, counts, mailbox);
+    tally(shared<TileMarks>().own(), marks, counts, mailbox);
   }
 };
 
@@ -124,17 +169,6 @@ __device__ inline void tally_words(Index size, uint32* marks, int64* counts, int
   tally(bit_cast<Bits128>(words), marks, counts, mailbox);
 }
 
-// The sum of the `total`s of the warps before this one, and of all of them.
-template <class T>
-__device__ Array<T, 2> scan_warps(T total) {
-  auto& totals = shared<Array<T, kWarpSize>>();
-  if (lane_index() == 0) totals[warp_index()] = total;
-  __syncthreads();
-  const T own = lane_index() < warp_count() ? totals[lane_index()] : 0;
-  const T through = warp_scan(own);
-  return {from_lane(through - own, warp_index()), from_lane(through, kWarpSize - 1)};
-}
-
 // Replaces each count by the sum up to and including it.
 //
 // Work      One block. There is one count for every kSelectTile elements, so that is enough.
@@ -177,12 +211,15 @@ struct Indices {
   Array<T*, kArrays> arrays;
   const Shape<kRank>& shape;
 
-  // Has the warp write `count` points from the `start`th on, of which the ith is at `flat(i)`.
+  // Has one `warp` of `warps` write its share of `count` points from the `start`th on, of which the
+  // ith is at `flat(i)`.
   template <class Flat>
-  __device__ void write(int64 start, int count, Flat flat) const {
+  __device__ void write(int64 start, int count, int warp, int warps, Flat flat) const {
     const int64 base = start * kPerPoint;
     // Starting before the first value makes every store but that one cover whole sectors.
-    for (int value = lane_index() - int(base % 8); value < count * kPerPoint; value += kWarpSize) {
+    const int first = warp * kWarpSize + lane_index() - int(base & 7);
+#pragma unroll 1
+    for (int value = first; value < count * kPerPoint; value += warps * kWarpSize) {
       if (value < 0) continue;
       const auto point = shape.unravel(flat(uint32(value) / kPerPoint));
       if constexpr (kStacked) {
@@ -191,11 +228,12 @@ struct Indices {
         for (int axis = 1; axis < kRank; ++axis) {
           if (uint32(value) % kRank == uint32(kRank - 1 - axis)) coordinate = point[axis];
         }
-        (arrays[0] + base)[value] = coordinate;
+        store_streamed(arrays[0] + base + value, Bits<T>(coordinate));
       } else {
 #pragma unroll
-        for (int axis = 0; axis < kRank; ++axis)
-          (arrays[axis] + base)[value] = point[kRank - 1 - axis];
+        for (int axis = 0; axis < kRank; ++axis) {
+          store_streamed(arrays[axis] + base + value, Bits<T>(point[kRank - 1 - axis]));
+        }
       }
     }
   }
@@ -203,6 +241,7 @@ struct Indices {
   // Has the grid fill the points from `begin` to `end`.
   __device__ void fill(int64 begin, int64 end, T value) const {
     const int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+#pragma unroll 1
     for (int64 i = begin * kPerPoint + thread; i < end * kPerPoint;
          i += int64(gridDim.x) * blockDim.x) {
 #pragma unroll
@@ -211,66 +250,75 @@ struct Indices {
   }
 };
 
-// Writes the indices of a tile's marks, as far as the result's first `capacity` points.
-//
-// Work      A warp lists the marks of its words in shared memory, then writes the list out, so that
-//           stores are coalesced at any density.
-// Traffic   One read of the marks and one write of the result.
+// What a block has of the result. Where tiles are too few to fill the GPU, several share each.
+struct Stretch {
+  Index tile;
+  int part, parts;
+  int64 start;
+  int count;  // Of the tile's points that the result has room for.
+};
+
 template <class Result>
-__device__ void expand(const uint32* marks, const int64* ends, int64 capacity,
-                       const Result& result) {
-  constexpr int kWarpWords = kWarpSize * kWordsPerThread;
-  constexpr int kListSize = kWarpSize * 32;
-  // Skipping a word after every 64 entries spreads the lanes of a dense mask over the banks.
-  const auto slot = [](uint32 entry) { return entry + entry / 64 * 2; };
-  auto& list =
-      shared<Array<Array<uint16, kListSize + kListSize / 32>, kSelectWarps>>()[warp_index()];
+__device__ void expand_list(const uint32* marks, const Stretch& own, const Result& result) {
+  auto& tile = shared<TileMarks>();
+  tile.own() = load_if<Bits128>(TileMarks::is_needed(own.count),
+                                aligned_as<const Bits128>(marks) + TileMarks::index(own.tile));
+  __syncthreads();
+  result.write(own.start, own.count, own.part * kSelectWarps + warp_index(),
+               own.parts * kSelectWarps,
+               [&](uint32 entry) { return own.tile * kSelectTile + tile.list()[entry]; });
+}
 
-  const Index first_word = (Index(blockIdx.x) * kSelectWarps + warp_index()) * kWarpWords;
+// Work      A warp lists the marks of 32 words in shared memory, then writes the list out, so that
+//           stores are coalesced at any density.
+template <class Result>
+__device__ void expand_bits(const uint32* marks, const Stretch& own, const Result& result) {
+  // Swapping banks spreads the lanes of a dense mask over them.
+  const auto slot = [](uint32 entry) { return entry ^ (entry >> 5 & 0x3e); };
+  auto& list = shared<Array<Array<uint16, kWarpSize * 32>, kSelectWarps>>()[warp_index()];
+
+  const Index first_word = (own.tile * kSelectWarps + warp_index()) * (kWarpSize * kWordsPerThread);
   uint32 words[kWordsPerThread];
-#pragma unroll
-  for (int i = 0; i < kWordsPerThread; ++i)
-    words[i] = marks[first_word + i * kWarpSize + lane_index()];
-  const int64 tile_start = blockIdx.x > 0 ? ends[blockIdx.x - 1] : 0;
-
-  // One scan serves the four rounds, whose counts fit 16 bits each.
-  uint64 counts = 0;
-#pragma unroll
-  for (int i = 0; i < kWordsPerThread; ++i) counts |= uint64(__popc(words[i])) << 16 * i;
-  const uint64 through = warp_scan(counts);
-  const uint64 totals = from_lane(through, kWarpSize - 1);
-  int64 start = tile_start + scan_warps(int(totals * 0x0001000100010001ull >> 48))[0];
-
-  int listed = 0;
+  uint64 counts = 0;  // One scan serves the four rounds, whose counts fit 16 bits each.
 #pragma unroll
   for (int i = 0; i < kWordsPerThread; ++i) {
-    int entry = listed + uint16((through - counts) >> 16 * i);
-    for (uint32 rest = __brev(words[i]); rest != 0;) {
-      const int bit = __clz(rest);
-      rest ^= 0x80000000u >> bit;
-      list[slot(entry++)] = (i * kWarpSize + lane_index()) * 32 + bit;
-    }
-    listed += uint16(totals >> 16 * i);
-    if (i + 1 == kWordsPerThread || listed + uint16(totals >> 16 * i >> 16) > kListSize) {
-      __syncwarp();
-      result.write(start, clamp<int64>(capacity - start, 0, listed),
-                   [&](uint32 entry) { return first_word * 32 + list[slot(entry)]; });
-      __syncwarp();
-      start += listed;
-      listed = 0;
-    }
+    words[i] = marks[first_word + i * kWarpSize + lane_index()];
+    counts |= uint64(__popc(words[i])) << 16 * i;
+  }
+  const uint64 through = warp_scan(counts);
+  const uint64 totals = from_lane(through, kWarpSize - 1);
+  int before = scan_warps(int(totals * 0x0001000100010001ull >> 48))[0];
+
+#pragma unroll
+  for (int i = 0; i < kWordsPerThread; ++i) {
+    const int listed = uint16(totals >> 16 * i);
+    int end = uint16(through >> 16 * i);
+    for_each_bit(words[i], [&](int bit) { list[slot(--end)] = lane_index() * 32 + bit; });
+    __syncwarp();
+    result.write(
+        own.start + before, smaller(own.count - before, listed), own.part, own.parts,
+        [&](uint32 entry) { return (first_word + i * kWarpSize) * 32 + list[slot(entry)]; });
+    __syncwarp();
+    before += listed;
   }
 }
 
-// The last launch of a search. With a `size` that is not negative the result has that many points,
-// and the grid may have more blocks than there are tiles, to fill them. `count` may be null.
+// The last launch of a search. Unless `size` is negative the result has that many points, and the
+// grid may have further blocks to fill them. `count` may be null.
+//
+// Traffic   One read of the marks and one write of the result.
 template <class Result, class T>
-__device__ void write_result(const uint32* marks, const int64* ends, Index tiles, Index size,
-                             T fill, const Result& result, int64* count) {
-  const int64 total = ends[tiles - 1];
-  if (Index(blockIdx.x) < tiles) expand(marks, ends, size < 0 ? total : size, result);
-  result.fill(total, size, fill);
-  if (count != nullptr && blockIdx.x == 0 && threadIdx.x == 0) *count = total;
+__device__ void expand(const uint32* marks, const int64* ends, Index tiles, const Divisor& parts,
+                       Index size, T fill, const Result& result, int64* count) {
+  if (const Index tile = parts.quotient(blockIdx.x); tile < tiles) {
+    const int64 start = tile > 0 ? ends[tile - 1] : 0;
+    const int marked = ends[tile] - start;
+    const int wanted = size < 0 ? marked : clamp<int64>(size - start, 0, marked);
+    const Stretch own = {tile, int(parts.remainder(blockIdx.x)), int(parts.value), start, wanted};
+    marked <= kMostListed ? expand_list(marks, own, result) : expand_bits(marks, own, result);
+  }
+  if (size > 0) result.fill(ends[tiles - 1], size, fill);
+  if (count != nullptr && blockIdx.x == 0 && threadIdx.x == 0) *count = ends[tiles - 1];
 }
 
 }  // namespace cukern

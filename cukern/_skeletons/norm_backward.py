@@ -23,6 +23,7 @@ from cukern._program.codegen import Mode
 from cukern._program.kernel import Slot, cuda_bool, make_kernel, pack_layout, unread
 from cukern._skeletons.operands import index_bits, mode_of, strides_in
 from cukern._skeletons.row_kernel import Config
+from cukern._skeletons.row_routes import room_in, staging_bytes
 
 
 class Share(NamedTuple):
@@ -36,9 +37,9 @@ class Share(NamedTuple):
 
 
 SHARES = (
-    Share(2, 512, True, 0),
-    Share(3, 384, True, 0),
-    Share(4, 256, True, 0),
+    Share(2, 512, True, 1),
+    Share(3, 384, True, 1),
+    Share(4, 256, True, 1),
     Share(4, 512, False, 1, 0.8),
     Share(8, 512, False, 1, 0.1),
 )
@@ -103,14 +104,26 @@ def plan_norm_backward(
 
     lanes = PACK_BYTES // max(inputs["x"].dtype.itemsize, inputs["gradient"].dtype.itemsize)
     share, row_threads = _choose(ceil_div(width, lanes), lanes)
+    if share.roomy and "carried" in inputs:  # Three early loads are enough to keep memory busy.
+        share = share._replace(prefetch=0)
     in_warp = row_threads <= WARP
     threads = SHARED_BLOCK_WARPS * WARP if in_warp else row_threads
     turns = ceil_div(height, threads // row_threads)
     blocks = min(turns, share.threads // threads * target.multiprocessors)
+    modes = {
+        name: mode_of(array, lanes, column_extents, along, down)
+        for (name, array), along, down in zip(arrays.items(), packed, outer)
+    }
+    shifted = [name for name in results if modes.get(name) == ("Shifted", "Linear")]
+    staging = staging_bytes(share.packs * PACK_BYTES)
+    if shifted and row_threads >= WARP and staging * threads // WARP <= room_in(target):
+        modes |= dict.fromkeys(shifted, Mode("Shifted", "Staged"))
+    else:
+        staging = 0
     config = Config(
         *("Warp" if in_warp else "Block", lanes, share.packs, min(row_threads, WARP)),
         *(False, width % lanes != 0, len(column_extents), len(row_extents)),
-        *(threads if in_warp else share.threads, 0),
+        *(threads if in_warp else share.threads, staging),
     )
 
     # Tiles look a few turns past the last row.
@@ -120,16 +133,13 @@ def plan_norm_backward(
     fields = shape_fields(column_extents, bits) + shape_fields(row_extents, bits) + divisor(1, bits)
     for along, down in zip(packed, outer):
         fields += along + down
-    modes = tuple(
-        (name, mode_of(array, lanes, column_extents, along, down))
-        for (name, array), along, down in zip(arrays.items(), packed, outer)
-    )
 
     dtypes = tuple((name, spec.dtype) for name, spec in {**inputs, **results}.items())
     launches = []
     if height:
-        kernel = _kernel(centred, real, config, share, dtypes, modes, bits)
-        launches.append(Launch(kernel, pack_layout((*fields, turns, pitch), bits), blocks, threads))
+        kernel = _kernel(centred, real, config, share, dtypes, tuple(modes.items()), bits)
+        layout = pack_layout((*fields, turns, pitch), bits)
+        launches.append(Launch(kernel, layout, blocks, threads, 1, staging * threads // WARP))
     sums = len(results.keys() - arrays.keys())
     if sums:
         each = ceil_div(width * real.itemsize, _SUM_BYTES)

@@ -73,7 +73,7 @@ def plan_rows(
     itemsize = _itemsize(program)
     across = _runs_across(program, shape, axes, order, rows[0], itemsize)
     strategy = _strategy(call, program, across, height, width, itemsize)
-    scope, lanes, packs, members, warps, chunks, _, ragged = strategy
+    scope, lanes, packs, members, warps, chunks, ragged = strategy
     (packed_extents, packed), (outer_extents, outer) = (
         (rows, columns) if across else (columns, rows)
     )
@@ -104,7 +104,7 @@ def plan_rows(
     config = Config(
         *(scope, lanes, packs, members, across, ragged or prod(packed_extents) % lanes != 0),
         *(len(packed_extents), len(outer_extents)),
-        WARP * (warps if scope in ("Warp", "Grid") else MOST_WARPS),
+        WARP * _most_warps(strategy, across),
         shared.staging_bytes,
     )
 
@@ -138,13 +138,20 @@ def _strategy(
 ) -> Strategy:
     first = program.statistics[0]
     if across:
-        return row_strategy.across(width, height, itemsize)
+        return row_strategy.across(width, height, itemsize, held=first.passes > 1)
     if height == 1 and first.dtype.kind != "f":
         return row_strategy.alone(width, itemsize)
     # A row that is read once has no use for a cluster.
     return row_strategy.along(
         width, itemsize, call.target.cluster_blocks if first.passes > 1 else 1
     )
+
+
+def _most_warps(strategy: Strategy, across: bool) -> int:
+    """The largest block that the kernel must allow for. Across rows, each warp costs more."""
+    if strategy.scope in ("Warp", "Grid"):
+        return strategy.warps
+    return ceil_div(strategy.warps, 4) * 4 if across else MOST_WARPS
 
 
 def _itemsize(program: Program) -> int:

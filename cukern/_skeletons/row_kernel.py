@@ -3,15 +3,14 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from cukern._layout import WARP
 from cukern._plan import Kernel
 from cukern._program.codegen import Mode, Writer, operand_slots
 from cukern._program.kernel import Slot, cuda_bool, make_kernel, unread
 from cukern._program.program import Program
 from cukern._skeletons.row_loops import Loop
-from cukern._skeletons.row_strategy import MOST_WARPS
 
 MERGE_THREADS = 512
+_REGISTERS = 65536  # In a multiprocessor.
 
 
 class Config(NamedTuple):
@@ -74,6 +73,19 @@ def _slots(program: Program, grid: bool, frame: Frame) -> list[Slot]:
     return slots + skip(frame.after_results)
 
 
+def _registers(program: Program, config: Config, loop: Loop | None) -> int:
+    """What a thread may have. A row's phases (load, sum, store) overlap only with other rows'."""
+    first = program.statistics[0]
+    itemsize = program.held_dtype(first.args[0]).itemsize
+    if loop and loop.kind == "Rounds":
+        return 32 + config.packs * max(itemsize, 4)  # The row, two weights, and the offsets.
+    if first.passes > 1 and config.packs * config.lanes * itemsize > 128:
+        return 128
+    if config.across and first.passes > 1:
+        return 128 if itemsize == 8 or len(program.statistics) > 1 else 80
+    return 64
+
+
 @lru_cache(maxsize=1024)
 def row_kernel(
     program: Program,
@@ -89,9 +101,7 @@ def row_kernel(
     scratch = [f"p.chunk_partials, p.row_partials{i}" for i in range(len(program.statistics))]
     writer.compute_and_store(scratch if grid else (), defer=config.lanes > 1 and config.packs > 4)
     body = loop.around(writer) if loop else writer.lines
-    # A row's phases (load, sum, store) overlap only with another block's, so leave room for two.
-    held_bytes = config.lanes * program.held_dtype(program.statistics[0].args[0]).itemsize
-    crowded = config.most_threads == WARP * MOST_WARPS and not config.across
+    blocks = max(_REGISTERS // (config.most_threads * _registers(program, config, loop)), 1)
     return make_kernel(
         program.name,
         headers=["skeletons/row_loops.cuh" if loop else "skeletons/row.cuh", *writer.headers()],
@@ -99,7 +109,7 @@ def row_kernel(
         types=config.declarations(measuring),
         layout=[*writer.layout(), *([f"{loop.kind} loop"] if loop else [])],
         slots=_slots(program, grid, frame),
-        bounds=f"{config.most_threads}, {2 if crowded and held_bytes * config.packs <= 128 else 1}",
+        bounds=f"{config.most_threads}, {blocks}",
         body=[*["Cluster::open();"] * (config.scope == "Cluster"), *body],
     )
 

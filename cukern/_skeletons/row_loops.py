@@ -1,4 +1,4 @@
-"""Whether the blocks of a row kernel take several tiles each, and how: see row_loops.cuh."""
+"""The order in which the blocks of a row kernel take their tiles: see row_loops.cuh."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from cukern._program.codegen import Mode, Writer
 from cukern._skeletons.row_routes import Rows, Shared
 from cukern._skeletons.row_strategy import Strategy
 
+LOOKAHEAD_BYTES = 3 << 20  # What the memory delivers in a microsecond or two.
+MOST_ROUNDS = 8
 LEAST_WARPS = 128  # For each multiprocessor, before a block takes several rounds.
 MOST_SWEEPS = 8
 ROWS_PER_SWEEP = 4  # That a group of threads can expect in its batch.
@@ -54,38 +56,53 @@ def choose(
         each = shared.slab_rows // strategy.tile_rows
         return Grid(ceil_div(rows.height, shared.slab_rows), Loop("SlabTiles"), (each,))
     grid = unlooped(rows.height, strategy)
-    if rows.program.ids and strategy.members == WARP and strategy.chunks == 1:
-        grid = _in_sweeps(rows, tables, grid, bits)
-    if strategy.rounds > 1 and not grid.loop:
-        grid = _in_rounds(rows, modes, grid)
+    if strategy.lanes == 1 and strategy.packs > 8:  # A load for each weight is too many.
+        return _in_rounds(rows, modes, grid)
+    if tables and strategy.chunks == 1:
+        return _in_sweeps(rows, tables, grid, bits)
+    if strategy.members == WARP and strategy.scope != "Grid":
+        return _looking_ahead(rows, modes, grid)
     return grid
 
 
+def _prefetchable(rows: Rows, modes: Sequence[Mode]) -> dict[int, ArraySpec]:
+    """By slot, the inputs of which each warp reads a span of its own."""
+    return {
+        slot: rows.arrays[i]
+        for i, (slot, (access, route)) in enumerate(zip(rows.program.arrays, modes))
+        if access in ("Aligned", "Shifted") and route != "Unravelled"
+        if any(rows.strides[i]) and rows.is_one_span(i)
+    }
+
+
+def _looking_ahead(rows: Rows, modes: Sequence[Mode], plain: Grid) -> Grid:
+    inputs, strategy = _prefetchable(rows, modes), rows.strategy
+    if not inputs or rows.program.statistics[0].passes == 1:
+        return plain
+    row_bytes = rows.width * sum([array.dtype.itemsize for array in inputs.values()])
+    distance = ceil_div(LOOKAHEAD_BYTES * strategy.chunks, row_bytes * strategy.tile_rows)
+    return Grid(plain.blocks, Loop("Lookahead", (), tuple(inputs)), (distance,))
+
+
 def _in_rounds(rows: Rows, modes: Sequence[Mode], plain: Grid) -> Grid:
-    program, strategy = rows.program, rows.strategy
-    kept, prefetched = [], []
-    for i, (slot, (access, route)) in enumerate(zip(program.arrays, modes)):
-        if any(rows.strides[i]):
-            if access in ("Aligned", "Shifted") and route != "Unravelled" and rows.is_one_span(i):
-                prefetched.append(slot)
-        elif _keeps(strategy) and slot not in (*program.tables, *program.ids.values()):
-            kept.append(slot)
-    warps = plain.blocks * strategy.warps // rows.target.multiprocessors
-    rounds = max(min(strategy.rounds, warps // LEAST_WARPS), 1)
-    blocks = ceil_div(plain.blocks // strategy.chunks, rounds) * strategy.chunks
-    return Grid(blocks, Loop("Rounds", tuple(kept[:2]), tuple(prefetched)), (plain.blocks,))
-
-
-def _keeps(strategy: Strategy) -> bool:
-    return strategy.lanes == 1
+    program = rows.program
+    gathered = (*program.tables, *program.ids.values())
+    weights = [slot for slot, steps in zip(program.arrays, rows.strides) if not any(steps)]
+    kept = tuple([slot for slot in weights if slot not in gathered][:2])
+    warps = plain.blocks * rows.strategy.warps // rows.target.multiprocessors
+    rounds = max(min(MOST_ROUNDS, warps // LEAST_WARPS), 1)
+    loop = Loop("Rounds", kept, tuple(_prefetchable(rows, modes)))
+    return Grid(ceil_div(plain.blocks, rounds), loop, (plain.blocks,))
 
 
 def _in_sweeps(rows: Rows, tables: Sequence[ArraySpec], plain: Grid, bits: int) -> Grid:
     slot, table = max(zip(rows.program.tables, tables), key=lambda pair: pair[1].span_bytes)
     sweeps = ceil_pow2(ceil_div(table.span_bytes * CACHE_SHARE, rows.target.cache_bytes))
-    if not 1 < sweeps <= MOST_SWEEPS or rows.height < table.shape[0]:  # Else few ids repeat.
+    batch = min(sweeps * ROWS_PER_SWEEP, rows.strategy.members)
+    if not 1 < sweeps <= min(MOST_SWEEPS, batch // 2):
         return plain
-    batch = min(sweeps * ROWS_PER_SWEEP, WARP)
+    if rows.height < table.shape[0]:  # Few ids repeat.
+        return plain
     blocks = ceil_div(plain.blocks, batch)
     loop = Loop("Sweeps", ids=(rows.program.ids[slot],))
     return Grid(blocks * sweeps, loop, (*divisor(blocks, bits), sweeps, batch))

@@ -43,10 +43,20 @@ class Shared(NamedTuple):
 UNSHARED = Shared(0, 0)
 
 
+def room_in(target: Target) -> int:
+    """The dynamic shared memory that a block can have."""
+    return target.shared_bytes - _STATIC_BYTES
+
+
+def staging_bytes(thread_bytes: int) -> int:
+    """The size of a warp's `Staging`."""
+    return _whole_packs(WARP * thread_bytes) + PACK_BYTES
+
+
 def reroute(rows: Rows, modes: list[Mode]) -> Shared:
     """Changes the `modes` of the arrays whose accesses shared memory widens."""
     strategy, inputs = rows.strategy, len(rows.program.arrays)
-    room = rows.target.shared_bytes - _STATIC_BYTES
+    room = room_in(rows.target)
     staging, transposed = 0, []
     for i, (access, route) in enumerate(modes):
         if route != "Linear" or (access == "Aligned" and strategy.lanes > 1):
@@ -59,7 +69,7 @@ def reroute(rows: Rows, modes: list[Mode]) -> Shared:
             narrow = access == "Aligned" and any(rows.strides[i])
         else:
             narrow = access == "Shifted" and i >= inputs and strategy.members == WARP
-        size = _whole_packs(WARP * strategy.packs * strategy.lanes * itemsize) + PACK_BYTES
+        size = staging_bytes(strategy.packs * strategy.lanes * itemsize)
         if narrow and size * strategy.warps <= room and rows.is_one_span(i):
             modes[i] = Mode(access, "Staged")
             staging = max(staging, size)

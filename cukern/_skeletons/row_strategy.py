@@ -11,7 +11,7 @@ MOST_WARPS = 16
 SHARED_BLOCK_WARPS = 4  # In a block whose warps have rows of their own.
 CHUNK_WARPS = 8
 ELEMENT_PACKS = 24  # What a thread holds of a row that it takes an element at a time.
-PORTABLE_CLUSTER = 8
+RESIDENT_WARPS = 32  # In a multiprocessor, at 64 registers to a thread.
 
 
 class Strategy(NamedTuple):
@@ -21,7 +21,6 @@ class Strategy(NamedTuple):
     members: int  # The threads of one warp that share a row.
     warps: int  # In a block.
     chunks: int = 1  # The blocks that share a row.
-    rounds: int = 1  # The most tiles that a block takes in turn, reusing the weights.
     ragged: bool = False  # Whether the kernel allows for a partly filled pack, at any width.
 
     @property
@@ -35,27 +34,32 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     lanes = PACK_BYTES // itemsize
     if width % lanes and width <= ELEMENT_PACKS * WARP:
         # A narrow row would leave too much of its last pack empty.
-        packs = ELEMENT_PACKS // 2 if width <= ELEMENT_PACKS // 2 else ELEMENT_PACKS
-        return Strategy(
-            "Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), SHARED_BLOCK_WARPS, 1, 8
-        )
+        packs = ELEMENT_PACKS // 2 if width <= ELEMENT_PACKS else ELEMENT_PACKS
+        return Strategy("Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), SHARED_BLOCK_WARPS)
 
     count = max(ceil_div(width, lanes), 1)
-    if count <= 4 * WARP:
-        # Two neighbouring members cover a whole 32-byte sector.
-        members = min(max(ceil_pow2(ceil_div(count, 3)), 2), count, WARP)
-        return Strategy("Warp", lanes, ceil_div(count, members), members, SHARED_BLOCK_WARPS)
-    if count <= 8 * WARP * MOST_WARPS:
-        fitting = [packs for packs in (4, 3) if count <= packs * WARP * MOST_WARPS] or [8]
-        packs = min(fitting, key=lambda packs: -count % (packs * WARP))
-        return Strategy("Block", lanes, packs, WARP, ceil_div(count, packs * WARP))
+    if count == 1:  # Blocks start at a limited rate, so none may be tiny.
+        return Strategy("Warp", lanes, 1, 1, 2 * SHARED_BLOCK_WARPS)
+    if count <= 6 * WARP:
+        # The members of a row take whole 32-byte sectors.
+        members = 1 if count == 2 else min(max(ceil_pow2(ceil_div(count, 3)), 2), WARP)
+        packs = ceil_div(count, members)
+        return Strategy("Warp", lanes, 6 if packs == 5 else packs, members, SHARED_BLOCK_WARPS)
 
     warps = ceil_div(count, 8 * WARP)
-    if warps > MOST_WARPS * cluster_blocks:
+    if warps <= MOST_WARPS:
+        fitting = [
+            Strategy("Block", lanes, packs, WARP, ceil_div(count, packs * WARP))
+            for packs, most_warps in ((4, CHUNK_WARPS), (6, MOST_WARPS), (8, MOST_WARPS))
+            if count <= packs * WARP * most_warps
+        ]
+        # A row takes as long as a thread's packs do, and so many rows are resident at a time.
+        return min(fitting, key=lambda block: block.packs / (RESIDENT_WARPS // block.warps))
+    sizes = [size for size in (8, 4, MOST_WARPS) if warps <= size * cluster_blocks]
+    if not sizes:
         return Strategy("Grid", lanes, 8, WARP, CHUNK_WARPS, ceil_div(warps, CHUNK_WARPS))
-    chunks = min(ceil_div(warps, CHUNK_WARPS), max(PORTABLE_CLUSTER, ceil_div(warps, MOST_WARPS)))
-    block_warps = ceil_div(warps, chunks)
-    return Strategy("Cluster", lanes, 8, WARP, block_warps, ceil_div(warps, block_warps), 4)
+    size = min(sizes, key=lambda size: -warps % size)
+    return Strategy("Cluster", lanes, 8, WARP, size, ceil_div(warps, size))
 
 
 def alone(width: int, itemsize: int) -> Strategy:
@@ -67,17 +71,21 @@ def alone(width: int, itemsize: int) -> Strategy:
     return Strategy("Grid", lanes, 8, WARP, CHUNK_WARPS, ceil_div(warps, 2 * CHUNK_WARPS))
 
 
-def across(width: int, rows: int, itemsize: int) -> Strategy:
-    """For packs that hold one column of several rows, where those lie side by side in memory."""
-    lanes = min(PACK_BYTES // itemsize, ceil_pow2(rows))
-    packs = 4 if width <= 4 else 8
+def across(width: int, rows: int, itemsize: int, held: bool = True) -> Strategy:
+    """For packs that hold one column of several rows, where those lie side by side in memory.
+
+    A row that is `held` for a second pass needs registers for its statistics as well.
+    """
+    lanes = min(PACK_BYTES // itemsize, ceil_pow2(rows), 4 if held else PACK_BYTES)
+    packs = 4 if width <= 4 else 8 if width <= 32 or (held and itemsize > 2) else 16
     threads = max(ceil_div(width, packs), 1)  # For each row.
-    # The fewer members, the longer the runs that a warp reads: 128 bytes for 4, 32 bytes for 16.
-    fewest = max(WARP // ceil_pow2(ceil_div(rows, lanes)), 4)
+    # The fewer members, the longer the runs that a warp reads.
+    least = max(WARP // ceil_pow2(ceil_div(rows, lanes)), 1)
+    fewest = max(least, 4)
     if threads <= fewest:
         return Strategy("Warp", lanes, packs, ceil_pow2(threads), SHARED_BLOCK_WARPS)
-    for members, most_warps in ((4, CHUNK_WARPS), (8, MOST_WARPS), (16, MOST_WARPS)):
-        members = max(members, fewest)
+    for members, most_warps in ((1, 6), (4, 12 if held else 8), (8, 16), (lanes * itemsize, 16)):
+        members = max(members, least)
         if threads <= members * most_warps:
             return Strategy("Block", lanes, packs, members, ceil_div(threads, members))
     return Strategy(

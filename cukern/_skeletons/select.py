@@ -6,7 +6,15 @@ from math import prod
 from typing import NamedTuple
 
 from cukern._dtypes import INT64, DType
-from cukern._layout import PACK_BYTES, Ints, ceil_div, dense_strides, merge_axes, shape_fields
+from cukern._layout import (
+    PACK_BYTES,
+    Ints,
+    ceil_div,
+    dense_strides,
+    divisor,
+    merge_axes,
+    shape_fields,
+)
 from cukern._plan import ArraySpec, Call, Counted, Kernel, Launch, Plan
 from cukern._program.codegen import Mode, Writer, operand_slots
 from cukern._program.kernel import Slot, cuda_bool, make_kernel, pack_layout, unread
@@ -19,6 +27,7 @@ _THREADS = 256  # kSelectThreads
 _SCAN_THREADS = 1024
 _WORD = 32  # The marks in one.
 _FILLED_PER_BLOCK = 8192
+_BLOCKS_EACH, _MOST_PARTS = 2, 8  # Wanted for each multiprocessor, and allowed for each tile.
 _BYTES_IN_FLIGHT = 128  # For each thread.
 
 
@@ -78,10 +87,11 @@ def plan_select(call: Call, program: Program, form: Form) -> Plan:
     written = 0 if not indexed else -1 if form.size is None else form.size
     points = indexed[::-1] or (1,)
     stacked = form.arrangement == "points"
-    layout = pack_layout([*shape_fields(points, bits), tiles, written], bits)
+    parts = min(ceil_div(_BLOCKS_EACH * call.target.multiprocessors, tiles), _MOST_PARTS)
+    layout = pack_layout([*shape_fields(points, bits), *divisor(parts, bits), tiles, written], bits)
     layout += (form.fill % 2**64).to_bytes(16, "little")
     kernel = _write_kernel(form.dtype, len(points), stacked, frame._replace(results=results))
-    blocks = max(tiles, ceil_div(written * len(points), _FILLED_PER_BLOCK))
+    blocks = max(tiles * parts, ceil_div(written * len(points), _FILLED_PER_BLOCK))
     write = Launch(kernel, layout, blocks, _THREADS)
 
     result_shape: Ints = (form.size or 0, len(shape)) if stacked else (form.size or 0,)
@@ -169,11 +179,16 @@ def _write_kernel(dtype: DType, rank: int, stacked: bool, frame: _Frame) -> Kern
         headers=["skeletons/select.cuh"],
         bits=frame.bits,
         types=[f"using Result = Indices<{dtype.cuda}, {rank}, {cuda_bool(stacked)}>;"],
-        layout=[f"Shape<{rank}> shape", "Index tiles, size", f"alignas(16) {dtype.cuda} fill"],
+        layout=[
+            f"Shape<{rank}> shape",
+            "Divisor parts",
+            "Index tiles, size",
+            f"alignas(16) {dtype.cuda} fill",
+        ],
         slots=frame.slots(),
         bounds=f"{_THREADS}",
         body=[
             f"const Result result = {{{{{arrays}}}, p.shape}};",
-            f"write_result(p.marks, p.ends, p.tiles, p.size, p.fill, result, {count});",
+            f"expand(p.marks, p.ends, p.tiles, p.parts, p.size, p.fill, result, {count});",
         ],
     )
