@@ -96,7 +96,7 @@ def check_add_layer_norm(device, rng, shape, axis, lay=aligned):
     ("Scope::kBlock, Access::kReversed", *along("Block", 1001), flipped),
     ("Scope::kWarp, Route::kSlab, SlabTiles", (301, 101), -1, transposed),
     ("Scope::kBlock, Route::kSlab", (301, first_width("Block", 4) + 1001), -1, transposed),
-    ("Scope::kWarp, Rounds", (20_001, 13), -1, aligned),
+    ("Scope::kWarp, Lookahead", (2001, 13), -1, aligned),
     ("Scope::kGrid", *along("Grid", 1), aligned),
     ("Scope::kWarp, kAcross = true", (7, 300), 0, aligned),
     ("Scope::kBlock, kAcross = true", *across("Block", 45), aligned),

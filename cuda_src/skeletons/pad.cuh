@@ -36,7 +36,7 @@ template <class T, PadMode kMode, int kRank, uint32 kPadded, int kRunAxes, Acces
           bool kDense>
 struct Padding {
   static constexpr int kLanes = 16 / sizeof(T);
-  static constexpr int kPacks = 4;
+  static constexpr int kPacks = 2;
   static constexpr int kWarps = 8;
 
   Shape<kRank> shape;  // Of the result.
@@ -116,7 +116,7 @@ struct Padding {
   // Has the warp copy the result's elements `flat(0)` to `flat(count - 1)`, a few loads at a time.
   template <class Flat>
   __device__ void copy_elements(const T* input, T* result, int count, Flat flat) const {
-    constexpr int kBatch = 4;
+    constexpr int kBatch = 2;
     for (int first = lane_index(); first < count; first += kBatch * kWarpSize) {
       T values[kBatch];
       Index offsets[kBatch];

@@ -18,20 +18,6 @@ struct Lookahead {
   }
 };
 
-// Every so many tiles, so that the block reads its weights once.
-struct Rounds {
-  Index tiles;
-
-  template <class Tile, class Visit>
-  __device__ void run(const typename Tile::Geometry& geometry, Visit visit) const {
-#pragma unroll 1
-    for (Index number = blockIdx.x; number < tiles; number += gridDim.x) {
-      Tile tile(geometry, number);
-      visit(tile, Tile(geometry, number + gridDim.x));
-    }
-  }
-};
-
 // The tiles that make up the block's slabs, between the copies that fill and empty those.
 struct SlabTiles {
   Index tiles;

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cukern._layout import Ints
 from cukern._program.expression import (
     Apply,
     Input,
@@ -33,20 +32,16 @@ class Mode(NamedTuple):
 class Writer:
     """Collects a kernel's body. Arrays are named x<slot>, scalars s<slot> and results y<index>."""
 
-    def __init__(self, program: Program, modes: Sequence[Mode], kept: Ints = ()) -> None:
-        """`modes` has one entry for each of the program's arrays, then for each stored result.
-
-        The inputs in the slots `kept` are read into registers by the first `preamble` lines.
-        """
+    def __init__(self, program: Program, modes: Sequence[Mode]) -> None:
+        """`modes` has one entry for each of the program's arrays, then for each stored result."""
         self.program = program
         self.lines = ["Tile tile(p.geometry);"]
-        self.preamble = 1 + len(kept)
         names = [f"x{slot}" for slot in program.arrays]
         self.modes = dict(zip([*names, *(f"y{i}" for i in range(len(program.results)))], modes))
         self._result_modes = modes[len(program.arrays) :]
         self._numbers = {value: number for number, value in enumerate(program.values)}
         self._held: dict[Value, str] = {}
-        self._open(kept)
+        self._open()
 
     def headers(self) -> list[str]:
         return [v.header for v in self.program.values if isinstance(v, Apply | Statistic)]
@@ -116,17 +111,15 @@ class Writer:
             f"}}{closing}",
         ]
 
-    def _open(self, kept: Ints) -> None:
+    def _open(self) -> None:
         sources = {v.slot: v for v in self.program.values if isinstance(v, Input | TableRow)}
-        for slot, value in sorted(sources.items(), key=lambda item: item[0] not in kept):
+        for slot, value in sources.items():
             array, mode = f"p.x{slot}, p.x{slot}_strides", self.modes[f"x{slot}"]
             if isinstance(value, TableRow):
                 ids = f"p.x{value.ids.slot}, p.x{value.ids.slot}_strides"
                 call = f"open_table<Access::k{mode.access}>({array}, p.x{slot}_shape, {ids})"
             else:
                 call = f"open<{mode}>({array})"
-            if slot in kept:
-                call = f"hold(tile.{call})"
             self.lines.append(f"const auto x{slot} = tile.{call};")
 
     def _source(self, value: Value) -> str:

@@ -37,10 +37,11 @@ class Share(NamedTuple):
 
 
 SHARES = (
-    Share(2, 512, True, 1),
-    Share(3, 384, True, 1),
     Share(4, 256, True, 1),
-    Share(4, 512, False, 1, 0.8),
+    Share(3, 384, True, 1),
+    Share(2, 512, True, 1),
+    Share(2, 640, False, 1, 0.75),
+    Share(4, 512, False, 1, 0.4),
     Share(8, 512, False, 1, 0.1),
 )
 SHARED_BLOCK_WARPS = 4  # In a block whose warps have rows of their own.

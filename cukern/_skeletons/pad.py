@@ -12,7 +12,7 @@ from cukern._program.kernel import Slot, cuda_bool, make_kernel, pack_layout
 from cukern._skeletons.operands import index_bits, result_specs, strides_in
 
 _THREADS = 256
-_BLOCK_BYTES = _THREADS * 4 * PACK_BYTES
+_BLOCK_BYTES = _THREADS * 2 * PACK_BYTES
 
 
 class _Axis(NamedTuple):

@@ -1,5 +1,6 @@
 """The source of the row skeleton's kernels."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -73,17 +74,21 @@ def _slots(program: Program, grid: bool, frame: Frame) -> list[Slot]:
     return slots + skip(frame.after_results)
 
 
-def _registers(program: Program, config: Config, loop: Loop | None) -> int:
-    """What a thread may have. A row's phases (load, sum, store) overlap only with other rows'."""
-    first = program.statistics[0]
+def _bounds(program: Program, config: Config, modes: Sequence[Mode]) -> str:
+    """A row's phases (load, sum, store) overlap only with other rows', so threads go without
+    registers for the sake of occupancy, unless they would spill or wait for one load at a time."""
+    threads, first = config.most_threads, program.statistics[0]
     itemsize = program.held_dtype(first.args[0]).itemsize
-    if loop and loop.kind == "Rounds":
-        return 32 + config.packs * max(itemsize, 4)  # The row, two weights, and the offsets.
-    if first.passes > 1 and config.packs * config.lanes * itemsize > 128:
-        return 128
-    if config.across and first.passes > 1:
-        return 128 if itemsize == 8 or len(program.statistics) > 1 else 80
-    return 64
+    shifted = sum([mode.access == "Shifted" for mode in modes[: len(program.arrays)]])
+    if config.scope == "Grid" or (config.across and (threads not in (256, 384) or itemsize == 8)):
+        return f"{threads}"
+    if config.across:
+        registers = 80 if first.passes > 1 else 64
+    elif shifted * itemsize > 4 or shifted > 1 or config.packs * config.lanes * itemsize > 128:
+        registers = 128
+    else:
+        registers = 64
+    return f"{threads}, {_REGISTERS // (threads * registers)}"
 
 
 @lru_cache(maxsize=1024)
@@ -97,11 +102,10 @@ def row_kernel(
     loop: Loop | None,
 ) -> Kernel:
     grid = config.scope == "Grid"
-    writer = Writer(program, modes, loop.kept if loop else ())
+    writer = Writer(program, modes)
     scratch = [f"p.chunk_partials, p.row_partials{i}" for i in range(len(program.statistics))]
     writer.compute_and_store(scratch if grid else (), defer=config.lanes > 1 and config.packs > 4)
     body = loop.around(writer) if loop else writer.lines
-    blocks = max(_REGISTERS // (config.most_threads * _registers(program, config, loop)), 1)
     return make_kernel(
         program.name,
         headers=["skeletons/row_loops.cuh" if loop else "skeletons/row.cuh", *writer.headers()],
@@ -109,7 +113,7 @@ def row_kernel(
         types=config.declarations(measuring),
         layout=[*writer.layout(), *([f"{loop.kind} loop"] if loop else [])],
         slots=_slots(program, grid, frame),
-        bounds=f"{config.most_threads}, {blocks}",
+        bounds=_bounds(program, config, modes),
         body=[*["Cluster::open();"] * (config.scope == "Cluster"), *body],
     )
 

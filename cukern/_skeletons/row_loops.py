@@ -10,8 +10,6 @@ from cukern._skeletons.row_routes import Rows, Shared
 from cukern._skeletons.row_strategy import Strategy
 
 LOOKAHEAD_BYTES = 3 << 20  # What the memory delivers in a microsecond or two.
-MOST_ROUNDS = 8
-LEAST_WARPS = 128  # For each multiprocessor, before a block takes several rounds.
 MOST_SWEEPS = 8
 ROWS_PER_SWEEP = 4  # That a group of threads can expect in its batch.
 CACHE_SHARE = 4  # A sweep's part of a table may fill a quarter of the L2 cache.
@@ -19,7 +17,6 @@ CACHE_SHARE = 4  # A sweep's part of a table may fill a quarter of the L2 cache.
 
 class Loop(NamedTuple):
     kind: str
-    kept: Ints = ()  # The slots that are read once, into registers.
     prefetched: Ints = ()
     ids: Ints = ()
 
@@ -28,11 +25,10 @@ class Loop(NamedTuple):
         slabs = [name for name, mode in writer.modes.items() if mode.route == "Slab"]
         ids = "".join(f"p.x{slot}, p.x{slot}_strides, " for slot in self.ids)
         return [
-            *writer.lines[: writer.preamble],
             *(f"p.{x}_strides.copy_in(p.{x}, p.geometry);" for x in slabs if x[0] == "x"),
             f"p.loop.run<Tile>(p.geometry, {ids}[&](Tile& tile, const Tile& next) {{",
             *(f"  next.prefetch(p.x{slot}, p.x{slot}_strides);" for slot in self.prefetched),
-            *(f"  {line}" for line in writer.lines[writer.preamble :]),
+            *(f"  {line}" for line in writer.lines[1:]),
             "});",
             *(f"p.{y}_strides.copy_out(p.{y}, p.geometry);" for y in slabs if y[0] == "y"),
         ]
@@ -56,43 +52,27 @@ def choose(
         each = shared.slab_rows // strategy.tile_rows
         return Grid(ceil_div(rows.height, shared.slab_rows), Loop("SlabTiles"), (each,))
     grid = unlooped(rows.height, strategy)
-    if strategy.lanes == 1 and strategy.packs > 8:  # A load for each weight is too many.
-        return _in_rounds(rows, modes, grid)
     if tables and strategy.chunks == 1:
         return _in_sweeps(rows, tables, grid, bits)
-    if strategy.members == WARP and strategy.scope != "Grid":
+    # Short rows of whole packs are summed too quickly to gain from it.
+    is_slow = strategy.members == WARP or strategy.lanes == 1
+    if is_slow and strategy.scope != "Grid" and rows.program.statistics[0].passes > 1:
         return _looking_ahead(rows, modes, grid)
     return grid
 
 
-def _prefetchable(rows: Rows, modes: Sequence[Mode]) -> dict[int, ArraySpec]:
-    """By slot, the inputs of which each warp reads a span of its own."""
-    return {
-        slot: rows.arrays[i]
+def _looking_ahead(rows: Rows, modes: Sequence[Mode], plain: Grid) -> Grid:
+    itemsizes = {
+        slot: rows.arrays[i].dtype.itemsize
         for i, (slot, (access, route)) in enumerate(zip(rows.program.arrays, modes))
         if access in ("Aligned", "Shifted") and route != "Unravelled"
         if any(rows.strides[i]) and rows.is_one_span(i)
     }
-
-
-def _looking_ahead(rows: Rows, modes: Sequence[Mode], plain: Grid) -> Grid:
-    inputs, strategy = _prefetchable(rows, modes), rows.strategy
-    if not inputs or rows.program.statistics[0].passes == 1:
+    if not itemsizes:
         return plain
-    row_bytes = rows.width * sum([array.dtype.itemsize for array in inputs.values()])
-    distance = ceil_div(LOOKAHEAD_BYTES * strategy.chunks, row_bytes * strategy.tile_rows)
-    return Grid(plain.blocks, Loop("Lookahead", (), tuple(inputs)), (distance,))
-
-
-def _in_rounds(rows: Rows, modes: Sequence[Mode], plain: Grid) -> Grid:
-    program = rows.program
-    gathered = (*program.tables, *program.ids.values())
-    weights = [slot for slot, steps in zip(program.arrays, rows.strides) if not any(steps)]
-    kept = tuple([slot for slot in weights if slot not in gathered][:2])
-    warps = plain.blocks * rows.strategy.warps // rows.target.multiprocessors
-    rounds = max(min(MOST_ROUNDS, warps // LEAST_WARPS), 1)
-    loop = Loop("Rounds", kept, tuple(_prefetchable(rows, modes)))
-    return Grid(ceil_div(plain.blocks, rounds), loop, (plain.blocks,))
+    tile_bytes = rows.strategy.tile_rows * rows.width * sum(itemsizes.values())
+    distance = ceil_div(LOOKAHEAD_BYTES * rows.strategy.chunks, tile_bytes)
+    return Grid(plain.blocks, Loop("Lookahead", tuple(itemsizes)), (distance,))
 
 
 def _in_sweeps(rows: Rows, tables: Sequence[ArraySpec], plain: Grid, bits: int) -> Grid:

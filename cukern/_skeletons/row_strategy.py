@@ -34,8 +34,8 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     lanes = PACK_BYTES // itemsize
     if width % lanes and width <= ELEMENT_PACKS * WARP:
         # A narrow row would leave too much of its last pack empty.
-        packs = ELEMENT_PACKS // 2 if width <= ELEMENT_PACKS else ELEMENT_PACKS
-        return Strategy("Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), SHARED_BLOCK_WARPS)
+        packs, warps = (12, 8) if width <= ELEMENT_PACKS else (ELEMENT_PACKS, SHARED_BLOCK_WARPS)
+        return Strategy("Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), warps)
 
     count = max(ceil_div(width, lanes), 1)
     if count == 1:  # Blocks start at a limited rate, so none may be tiny.
