@@ -50,7 +50,7 @@ memcheck racecheck synccheck: SANITIZER_ARGS += --kernel-name kns=cukern_
 # Libraries probe the driver with calls that may fail, and cukern checks the status of its own.
 memcheck: SANITIZER_ARGS += --report-api-errors no --padding 256
 # It cannot work out by itself how many mbarriers a cluster kernel has.
-synccheck: SANITIZER_ARGS += --num-cuda-barriers 64
+synccheck: SANITIZER_ARGS += --num-cuda-barriers 512
 
 # Only files that use the mark are collected: the others import libraries that are slow to load.
 $(SANITIZERS): $(TEST_ENV)

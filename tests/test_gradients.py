@@ -218,7 +218,7 @@ NORM_CASES = [
     ids=[f"{row[1]}-{row[2]}-{row[3]}-{row[4]}".replace("torch.", "") for row in NORM_CASES],
 )
 def test_norm_gradients_in_each_strategy(launches, reaches, name, dtype, shape, axis, lay):
-    x = lay(randn(*shape, dtype=dtype).detach() + 2).requires_grad_()
+    x = lay(randn(*shape, dtype=dtype, mean=2).detach()).requires_grad_()
     parameters = [randn(*np.take(shape, np.atleast_1d(axis)), dtype=dtype) for _ in range(2)]
 
     ours, theirs = partial(getattr(ck, name), axis=axis), partial(torch_norm, name, axis=axis)

@@ -5,13 +5,16 @@ import torch
 import torch.nn.functional as F
 
 from cukern._arrays.numpy import simulates
+from cukern._layout import PACK_BYTES
 
 DEVICE = "cpu" if simulates() else "cuda"
 
 
-def randn(*shape, dtype=torch.float64):
-    """A leaf that requires a gradient."""
-    return torch.randn(shape, dtype=torch.float64).to(dtype).to(DEVICE).requires_grad_()
+def randn(*shape, dtype=torch.float64, mean=0):
+    """A leaf that requires a gradient. A kernel may read all of its last pack, so that is set."""
+    values = (torch.randn(shape, dtype=torch.float64).to(dtype) + mean).flatten()
+    memory = F.pad(values, (0, -len(values) % (PACK_BYTES // dtype.itemsize)), value=torch.nan)
+    return memory.to(DEVICE)[: len(values)].view(shape).detach().requires_grad_()
 
 
 @pytest.fixture(autouse=True)
