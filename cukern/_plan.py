@@ -49,7 +49,6 @@ class Target(NamedTuple):
     cluster_blocks: int  # The most in a cluster: 1 before sm_90.
     shared_bytes: int  # The most that a block may ask for.
     multiprocessors: int = 2  # Few by default, so that on the simulator a fixed grid must loop.
-    cache_bytes: int = 1 << 16  # Of the L2 cache. Few, for a like reason.
 
 
 class Call(NamedTuple):

@@ -96,7 +96,7 @@ def test_rows_in_one_block(assert_builds):
 
     ck.rms_norm(f16(96, 999).T)
     ck.embedding_rms_norm(f16(30, 768), zeros(int, 30), mode="fill")
-    assert_builds("Route::kSlab", "Sweeps")
+    assert_builds("Route::kSlab", "cukern_embedding_rms_norm")
 
 
 def test_rows_in_many_blocks(assert_builds):

@@ -131,22 +131,6 @@ def test_long_rows_without_clusters(device, rng, launches):
     assert all(launch.shared_bytes <= 64 << 10 for launch in launches)
 
 
-@cases("width", ("Sweeps", 128), ("Sweeps, Scope::kWarp", 768), ("Sweeps, Scope::kBlock", 2051))
-def test_embeddings_with_a_table_larger_than_the_cache(
-    device, rng, runtime, monkeypatch, launches, reaches, width
-):
-    tables = [random(rng, (rows, width), np.float16) for rows in (40, 7)]
-    indices = [rng.integers(-1, 42, (11, 7)), np.arange(7, dtype=np.uint8)]
-    monkeypatch.setattr(runtime, "target", runtime.target._replace(cache_bytes=tables[0].nbytes))
-
-    normed = ck.embedding_rms_norm(
-        [*map(device.put, tables)], [*map(device.put, indices)], mode="fill"
-    )
-
-    assert_is_norm(device.get(normed), "rms_norm", gathered_sum(tables, indices))
-    assert_reached(launches, reaches)
-
-
 @cases("width", ("Scope::kWarp", 96), ("Scope::kBlock", first_width("Block", 2) + 1001))
 def test_embeddings(device, rng, launches, reaches, width):
     tables = [random(rng, (rows, width), np.float16) for rows in (10, 5)]

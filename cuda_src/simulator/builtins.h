@@ -46,12 +46,6 @@ inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(unsigned x) { return x == 0 ? 32 : __builtin_clz(x); }
 
-inline unsigned __brev(unsigned x) {
-  x = (x & 0x55555555u) << 1 | (x >> 1 & 0x55555555u);
-  x = (x & 0x33333333u) << 2 | (x >> 2 & 0x33333333u);
-  return __builtin_bswap32((x & 0x0f0f0f0fu) << 4 | (x >> 4 & 0x0f0f0f0fu));
-}
-
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return (static_cast<unsigned long long>(high) << 32 | low) >> (shift & 31);
 }

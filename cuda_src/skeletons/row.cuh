@@ -69,18 +69,6 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
       : RowTile(geometry, first_row(geometry, number),
                 kChunked ? geometry.chunks.remainder(number) : 0) {}
 
-  // A tile in which the thread's group has `row`. Groups in one warp cannot then stage a span.
-  __device__ static RowTile of_row(const Geometry& geometry, Index row) {
-    return {geometry, row - RowGroup::seat(), 0};
-  }
-
-  // The first row that the thread's warp has in the tile `number`.
-  __device__ static Index first_row(const Geometry& geometry, Index number) {
-    constexpr int kWarpRows = RowGroup::kSeats * kRows;
-    if constexpr (kScope == Scope::kWarp) return (number * warp_count() + warp_index()) * kWarpRows;
-    return (kChunked ? geometry.chunks.quotient(number) : number) * kWarpRows;
-  }
-
   // ---- Where the packs lie
 
   __device__ const auto& packed_shape() const { return geometry_.packed; }
@@ -139,18 +127,13 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     }
   }
 
-  template <class Id>
-  __device__ uint64 id(const Id* ids, const Strides& strides) const {
-    return Id(load_if<Bits<Id>>(row() < rows(), ids + row_offset(row(), strides)));
-  }
-
   // The row of a table that this row's id names. An id outside the table reads nothing, and marks
   // the row as missing.
   template <Access kAccess, class T, class Id>
   __device__ auto open_table(const T* table, const Strides& strides, const TableShape& shape,
                              const Id* ids, const Strides& id_strides) {
     static_assert(!kAcross);
-    const uint64 id = this->id(ids, id_strides);
+    const uint64 id = row_id(ids, id_strides);
     const bool exists = id < uint64(shape.rows);
     missing_ |= !exists;
     return Base::template open<kAccess, Route::kLinear>(table, strides, Index(id) * shape.pitch,
@@ -280,6 +263,13 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
         warp_column_(
             kScope == Scope::kWarp ? 0 : (chunk * warp_count() + warp_index()) * kWarpColumns) {}
 
+  // The first row that the thread's warp has in the tile `number`.
+  __device__ static Index first_row(const Geometry& geometry, Index number) {
+    constexpr int kWarpRows = RowGroup::kSeats * kRows;
+    if constexpr (kScope == Scope::kWarp) return (number * warp_count() + warp_index()) * kWarpRows;
+    return (kChunked ? geometry.chunks.quotient(number) : number) * kWarpRows;
+  }
+
   __device__ Index rows() const { return kAcross ? geometry_.packed.size : geometry_.outer.size; }
   __device__ Index width() const { return kAcross ? geometry_.outer.size : geometry_.packed.size; }
   __device__ Index row() const { return warp_row_ + RowGroup::seat() * kRows; }
@@ -300,6 +290,11 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
     } else {
       return dot(geometry_.outer.unravel(row), strides.outer);
     }
+  }
+
+  template <class Id>
+  __device__ uint64 row_id(const Id* ids, const Strides& strides) const {
+    return Id(load_if<Bits<Id>>(row() < rows(), ids + row_offset(row(), strides)));
   }
 
   // Has one thread of the group call `visit(index, row)` for each of its rows.

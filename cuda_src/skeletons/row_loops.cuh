@@ -34,36 +34,4 @@ struct SlabTiles {
   }
 };
 
-// The grid sweeps over the rows several times, and each time takes those whose id leaves a certain
-// remainder. The part of the table in use then fits the L2 cache, and is read from memory once.
-//
-// Work      The groups of a warp take turns at the rows that are due among a batch.
-// Requires  `sweeps` is a power of two, and a warp's batch has at most 32 rows.
-struct Sweeps {
-  Divisor blocks;  // In each sweep.
-  Index sweeps;
-  Index batch;  // In rows for each group.
-
-  template <class Tile, class Id, class Visit>
-  __device__ void run(const typename Tile::Geometry& geometry, const Id* ids,
-                      const typename Tile::Strides& strides, Visit visit) const {
-    constexpr int kGroups = kWarpSize / Tile::kMembers;
-    const Index first = Tile::first_row(geometry, blocks.remainder(blockIdx.x)) * batch;
-    const Index row = first + lane_index();
-    const Index sweep = Tile::of_row(geometry, row).id(ids, strides) & (sweeps - 1);
-    const bool due = lane_index() < batch * kGroups && row < geometry.outer.size &&
-                     sweep == blocks.quotient(blockIdx.x);
-#pragma unroll 1
-    for (uint32 rest = __ballot_sync(kWholeWarp, due); rest != 0;) {
-      uint32 own = 0;
-#pragma unroll
-      for (int group = 0; group < kGroups; ++group, rest &= rest - 1) {
-        if (group == lane_index() / Tile::kMembers) own = rest;
-      }
-      Tile tile = Tile::of_row(geometry, own ? first + __clz(__brev(own)) : geometry.outer.size);
-      visit(tile, tile);
-    }
-  }
-};
-
 }  // namespace cukern

@@ -117,7 +117,6 @@ class Gpu:
             cluster_blocks=16 if whole else _PORTABLE_CLUSTER_BLOCKS if major >= 9 else 1,
             shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             multiprocessors=multiprocessors,
-            cache_bytes=attribute("L2_CACHE_SIZE"),
         )
         self._dependent_launch = major >= 9
         self._per_thread = _PerThread(_check(driver.cuDevicePrimaryCtxRetain(device)))

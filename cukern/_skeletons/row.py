@@ -90,7 +90,7 @@ def plan_rows(
     else:
         described = Rows(program, arrays, outer, height, width, strategy, call.target)
         shared = row_routes.reroute(described, modes)
-        grid = row_loops.choose(described, modes, shared, tables, bits)
+        grid = row_loops.choose(described, modes, shared)
 
     fields = shape_fields(packed_extents, bits) + shape_fields(outer_extents, bits)
     fields += divisor(chunks, bits)

@@ -3,30 +3,24 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cukern._layout import WARP, Ints, ceil_div, ceil_pow2, divisor
-from cukern._plan import ArraySpec
+from cukern._layout import WARP, Ints, ceil_div
 from cukern._program.codegen import Mode, Writer
 from cukern._skeletons.row_routes import Rows, Shared
 from cukern._skeletons.row_strategy import Strategy
 
 LOOKAHEAD_BYTES = 3 << 20  # What the memory delivers in a microsecond or two.
-MOST_SWEEPS = 8
-ROWS_PER_SWEEP = 4  # That a group of threads can expect in its batch.
-CACHE_SHARE = 4  # A sweep's part of a table may fill a quarter of the L2 cache.
 
 
 class Loop(NamedTuple):
     kind: str
     prefetched: Ints = ()
-    ids: Ints = ()
 
     def around(self, writer: Writer) -> list[str]:
         """The writer's lines, as the body of this loop."""
         slabs = [name for name, mode in writer.modes.items() if mode.route == "Slab"]
-        ids = "".join(f"p.x{slot}, p.x{slot}_strides, " for slot in self.ids)
         return [
             *(f"p.{x}_strides.copy_in(p.{x}, p.geometry);" for x in slabs if x[0] == "x"),
-            f"p.loop.run<Tile>(p.geometry, {ids}[&](Tile& tile, const Tile& next) {{",
+            "p.loop.run<Tile>(p.geometry, [&](Tile& tile, const Tile& next) {",
             *(f"  next.prefetch(p.x{slot}, p.x{slot}_strides);" for slot in self.prefetched),
             *(f"  {line}" for line in writer.lines[1:]),
             "});",
@@ -44,16 +38,14 @@ def unlooped(height: int, strategy: Strategy, rows_per_pack: int = 1) -> Grid:
     return Grid(ceil_div(height, strategy.tile_rows * rows_per_pack) * strategy.chunks)
 
 
-def choose(
-    rows: Rows, modes: Sequence[Mode], shared: Shared, tables: Sequence[ArraySpec], bits: int
-) -> Grid:
+def choose(rows: Rows, modes: Sequence[Mode], shared: Shared) -> Grid:
     strategy = rows.strategy
     if shared.slabs:
         each = shared.slab_rows // strategy.tile_rows
         return Grid(ceil_div(rows.height, shared.slab_rows), Loop("SlabTiles"), (each,))
     grid = unlooped(rows.height, strategy)
-    if tables and strategy.chunks == 1:
-        return _in_sweeps(rows, tables, grid, bits)
+    if rows.program.tables:  # Where a later row lies is not known until its id is read.
+        return grid
     # Short rows of whole packs are summed too quickly to gain from it.
     is_slow = strategy.members == WARP or strategy.lanes == 1
     if is_slow and strategy.scope != "Grid" and rows.program.statistics[0].passes > 1:
@@ -73,16 +65,3 @@ def _looking_ahead(rows: Rows, modes: Sequence[Mode], plain: Grid) -> Grid:
     tile_bytes = rows.strategy.tile_rows * rows.width * sum(itemsizes.values())
     distance = ceil_div(LOOKAHEAD_BYTES * rows.strategy.chunks, tile_bytes)
     return Grid(plain.blocks, Loop("Lookahead", tuple(itemsizes)), (distance,))
-
-
-def _in_sweeps(rows: Rows, tables: Sequence[ArraySpec], plain: Grid, bits: int) -> Grid:
-    slot, table = max(zip(rows.program.tables, tables), key=lambda pair: pair[1].span_bytes)
-    sweeps = ceil_pow2(ceil_div(table.span_bytes * CACHE_SHARE, rows.target.cache_bytes))
-    batch = min(sweeps * ROWS_PER_SWEEP, rows.strategy.members)
-    if not 1 < sweeps <= min(MOST_SWEEPS, batch // 2):
-        return plain
-    if rows.height < table.shape[0]:  # Few ids repeat.
-        return plain
-    blocks = ceil_div(plain.blocks, batch)
-    loop = Loop("Sweeps", ids=(rows.program.ids[slot],))
-    return Grid(blocks * sweeps, loop, (*divisor(blocks, bits), sweeps, batch))
