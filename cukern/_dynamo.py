@@ -6,14 +6,12 @@ tensors, which takes `call` to _detours/operator.py.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 OPAQUE: dict[str, Callable[..., Any]] = {}
 
 
-def opaque(function: Function) -> Function:
+def opaque[Function: Callable[..., Any]](function: Function) -> Function:
     """Keeps Dynamo out of `function`, which is recorded as the operators that it calls.
 
     An argument that is not a tensor, an operation or plain data breaks the graph instead. Mark

@@ -15,7 +15,7 @@ from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm
 from transformers.models.olmo2.modeling_olmo2 import Olmo2RMSNorm
 
 from cukern.torch import _replacements, patch
-from tests.support.tensors import DEVICE, randn, randomised, seeded  # noqa: F401
+from tests.support.tensors import DEVICE, jit_trace, randn, randomised, seeded  # noqa: F401
 
 TINY = {
     "vocab_size": 32,
@@ -242,7 +242,7 @@ def test_state_dict_copies_and_pickles(launches):
     [
         lambda model, x: torch.compile(model, fullgraph=True, backend="aot_eager"),
         lambda model, x: torch.export.export(model, (x,)).module(),
-        lambda model, x: torch.jit.trace(model, x, check_trace=False),
+        lambda model, x: jit_trace(model, x, check_trace=False),
         lambda model, x: torch.fx.symbolic_trace(model),
         lambda model, x: torch.func.vmap(model),
     ],

@@ -18,6 +18,7 @@ from cukern import _dispatch, activations
 from tests.support.devices import guarded_bytes
 from tests.support.interop import ALL_CALLS, as_tuple, assert_same_bits
 from tests.support.libraries import from_tensor, to_tensor
+from tests.support.tensors import jit_trace
 
 cupy = pytest.importorskip("cupy")
 
@@ -237,7 +238,7 @@ def test_a_warm_call_refuses_to_be_traced_or_transformed(tensors):
     warm(ck.relu, x)
 
     with pytest.raises(RuntimeError, match=r"use torch\.compile"):
-        torch.jit.trace(lambda x: ck.relu(x), x)
+        jit_trace(lambda x: ck.relu(x), x)
     with pytest.raises(NotImplementedError, match=r"torch\.func"):
         torch.func.vmap(ck.relu)(torch.stack([x, x]))
 

@@ -21,6 +21,6 @@ jobs:
           fetch-depth: 0 # pip clones this checkout.
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: "3.15"
           cache: pip
       - run: bash .ci/run

@@ -85,7 +85,7 @@ def refuse_transforms() -> None:
         )
     if torch.jit.is_tracing():
         raise RuntimeError(
-            "torch.jit.trace would record a result of cukern's as a constant; use torch.compile"
+            "TorchScript would trace a result of cukern's as a constant; use torch.compile"
         )
 
 

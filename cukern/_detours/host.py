@@ -1,7 +1,7 @@
 """Host operands: they become plain NumPy arrays, which the simulator takes or a GPU is sent."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -67,7 +67,11 @@ def _run(
         NUMPY.prepare_to_write(target, name)
     if len(targets) == 2 and np.shares_memory(targets[0], targets[1]):
         raise ValueError("the arrays of out share memory; expected separate ones")
-    send, fetch = (_plain, np.asarray) if simulates() else (_upload, _download)
+    fetch: Callable[[Array], Host]
+    if simulates():
+        send, fetch = _plain, np.asarray
+    else:
+        send, fetch = _upload, _download
     operands, sent = tuple(map(send, inputs)), tuple(map(send, targets))
 
     def write_back() -> None:

@@ -183,8 +183,13 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: search.nonzero,
 }
 
-_UNARY = {"abs": np.absolute, "invert": np.invert, "neg": np.negative, "pos": np.positive}
-_COMPARISONS = {
+_UNARY: dict[str, np.ufunc] = {
+    "abs": np.absolute,
+    "invert": np.invert,
+    "neg": np.negative,
+    "pos": np.positive,
+}
+_COMPARISONS: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -192,7 +197,7 @@ _COMPARISONS = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_BINARY = {
+_BINARY: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,

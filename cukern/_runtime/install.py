@@ -49,7 +49,7 @@ def install_command() -> str:
     present = cupy_majors()
     major = min([*present[-1:], newest])
     command = (
-        f'pip install "cupy-cuda{major}x>=14.2" "cuda-toolkit[nvrtc,cudart]=={major}.*" '
+        f'pip install "cupy-cuda{major}x>=14.3" "cuda-toolkit[nvrtc,cudart]=={major}.*" '
         f'"cuda-bindings=={major}.*"'
     )
     if present in ([], [major]):

@@ -9,6 +9,9 @@ from cukern._layout import PACK_BYTES
 
 DEVICE = "cpu" if simulates() else "cuda"
 
+# TorchScript's tracer has no public name, but TensorBoard and the older ONNX exporter run it.
+jit_trace = torch.jit._trace.trace
+
 
 def randn(*shape, dtype=torch.float64, mean=0):
     """A leaf that requires a gradient. A kernel may read all of its last pack, so that is set."""
