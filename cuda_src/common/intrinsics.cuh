@@ -224,7 +224,6 @@ namespace approx {
     return x;                                      \
   }
 CUKERN_SPECIAL_FUNCTION(exp2, "ex2.approx.ftz.f32")
-CUKERN_SPECIAL_FUNCTION(log2, "lg2.approx.ftz.f32")  // Near 1 its error is 2^-22, absolute.
 CUKERN_SPECIAL_FUNCTION(reciprocal, "rcp.approx.ftz.f32")
 CUKERN_SPECIAL_FUNCTION(rsqrt, "rsqrt.approx.ftz.f32")
 #undef CUKERN_SPECIAL_FUNCTION

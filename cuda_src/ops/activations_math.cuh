@@ -24,24 +24,14 @@ __device__ C polynomial(C x, double constant, Higher... higher) {
   }
 }
 
-// 1 / x to a float's precision. A power of two brings x into a float's range and back.
-__device__ inline double rough_reciprocal(double x) {
-  const double scale = bit_cast<double>((2046ull << 52) - (bit_cast<uint64>(x) & 2047ull << 52));
-  return approx::reciprocal(float(x * scale)) * scale;
-}
-
 // a / b by Newton's method, without the branch that IEEE division has for extreme values.
 //
 // Requires  b and 1 / b are normal, and a / b is finite.
 template <class T>
 __device__ Compute<T> quotient(Compute<T> a, Compute<T> b) {
-  Compute<T> reciprocal;
-  if constexpr (kSame<T, double>) {
-    reciprocal = rough_reciprocal(b);
+  Compute<T> reciprocal = approx::reciprocal(b);
+  if constexpr (kSame<T, double>)
     reciprocal = fma(fma(-reciprocal, b, 1.0), reciprocal, reciprocal);
-  } else {
-    reciprocal = approx::reciprocal(b);
-  }
   const Compute<T> rough = a * reciprocal;
   return kMinifloat<T> ? rough : fma(fma(-rough, b, a), reciprocal, rough);
 }

@@ -101,7 +101,6 @@ namespace approx {
 
 inline float flushed(float x) { return fabs(x) < 0x1p-126f ? copysign(0.0f, x) : x; }
 inline float exp2(float x) { return flushed(__builtin_exp2f(x)); }
-inline float log2(float x) { return __builtin_log2f(flushed(x)); }
 inline float reciprocal(float x) { return flushed(1 / flushed(x)); }
 inline double reciprocal(double x) { return bit_cast<double>(bit_cast<uint64>(1 / x) >> 32 << 32); }
 inline float rsqrt(float x) { return 1 / sqrt(flushed(x)); }
