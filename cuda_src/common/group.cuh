@@ -47,6 +47,13 @@ struct Group {
   }
 };
 
+// How a group folds its row.
+enum class Fold {
+  kPlain,
+  kRolled,     // Slowly, in a loop that is not unrolled.
+  kOverZeros,  // The terms are held and a zero adds nothing, so zeros may stand past the row's end.
+};
+
 using HalfWarp = Group<kWarpSize / 2, 1, false>;
 using WholeBlock = Group<kWarpSize, 1, true>;
 

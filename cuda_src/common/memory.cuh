@@ -52,20 +52,22 @@ __device__ Result shift_down(Window window, int shift) {
 }
 
 // Lanes `begin` to `end` of the pack at any address: the aligned chunks around it, shifted down.
+// It lies `step` elements, a whole number of packs, after `from`.
 template <int kLanes, bool kAligned = false, class T>
-__device__ Pack<T, kLanes> load_lanes(const T* from, int begin, int end) {
+__device__ Pack<T, kLanes> load_lanes(const T* from, int begin, int end, int step = 0) {
   using Result = Pack<T, kLanes>;
   using Chunk = typename Result::Chunk;
   constexpr int kChunkLanes = kLanes / Result::kChunks;
   const int shift = kAligned ? 0 : misalignment(from, sizeof(Chunk));
   const int lead = shift / sizeof(T);
+  const T* boundary = reinterpret_cast<const T*>(reinterpret_cast<uint64>(from) - shift);
+  const Chunk* chunks = reinterpret_cast<const Chunk*>(boundary + step);
   Pack<T, kLanes + (kAligned ? 0 : kChunkLanes)> window = {};
 #pragma unroll
   for (int i = 0; i < Result::kChunks + !kAligned; ++i) {
     const bool reached = i == 0 || end > i * kChunkLanes - lead;
     const bool passed = begin > 0 && begin >= (i + 1) * kChunkLanes - lead;
-    const char* chunk = reinterpret_cast<const char*>(from) - shift + i * sizeof(Chunk);
-    window.put(i, load_if<Chunk>(begin < end && reached && !passed, chunk));
+    window.put(i, load_if<Chunk>(begin < end && reached && !passed, chunks + i));
   }
   if constexpr (kAligned) {
     return window;

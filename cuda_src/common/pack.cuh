@@ -42,6 +42,15 @@ struct Pack {
     }
   }
 
+  // Zeroes all lanes but the first `count`.
+  __device__ void truncate(int count) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      const int kept = count * 8 * int(sizeof(T)) - 32 * i;
+      word[i] &= sizeof(T) < 4 ? __funnelshift_lc(~0u, 0, larger(kept, 0)) : kept > 0 ? ~0u : 0;
+    }
+  }
+
   __device__ Compute<T> operator()(int lane) const { return decode<T>(get(lane)); }
 };
 

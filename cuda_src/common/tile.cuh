@@ -74,6 +74,10 @@ class TileBase {
       const Index line = start + dot(self().line(pack), strides.outer);
       if (straddles<kAccess, kRoute>(run))
         return gather<kLanes>(data + line, run.count, lane_offsets(run, strides));
+      if constexpr (kAccess == Access::kShifted && kRoute == Route::kLinear) {
+        // Given each pack's address, the compiler would work out their one shift again and again.
+        return load_lanes<kLanes>(data + sealed(line + run.origin), 0, run.count, run.step);
+      }
       return load_pack<kAccess, kLanes>(locate<kAccess, kRoute>(data, line, run, strides),
                                         strides.packed[0], run.count);
     };

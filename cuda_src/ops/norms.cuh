@@ -109,8 +109,10 @@ struct Moments {
         x = ieee::multiply_add(x, rows[r].scale, -rows[r].centre);
       return total.with(x);
     };
-    const auto deviations =
-        tile.template fold<Deviations, kPass == Pass::kScaled>(terms, add, Sum{});
+    constexpr Fold kFold = kPass == Pass::kPlain     ? Fold::kOverZeros
+                           : kPass == Pass::kShifted ? Fold::kPlain
+                                                     : Fold::kRolled;
+    const auto deviations = tile.template fold<Deviations, kFold>(terms, add, Sum{});
     bool sound = true;
 #pragma unroll
     for (int r = 0; r < Tile::kRows; ++r) {
@@ -127,7 +129,7 @@ struct Moments {
   // because the loops index it, which takes it out of registers.
   template <class Tile, class Terms, class Rows>
   __device__ void remeasure(const Tile& tile, Terms terms, Rows& rows) const {
-    const auto peaks = Peak<T>{}.template measure<true>(tile, terms);
+    const auto peaks = Peak<T>{}.template measure<Fold::kRolled>(tile, terms);
 #pragma unroll
     for (int r = 0; r < Tile::kRows; ++r) {
       if (!is_sound(rows[r])) rows[r] = {rows[r].count, scale_for(peaks[r]), 0, 0, 0};

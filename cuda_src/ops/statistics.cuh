@@ -51,9 +51,9 @@ template <class T>
 struct Peak {
   using Partial = Bits<T>;
 
-  template <bool kCold = false, class Tile, class Terms>
+  template <Fold kFold = Fold::kPlain, class Tile, class Terms>
   __device__ auto measure(const Tile& tile, const Terms& terms) const {
-    return tile.template fold<Partial, kCold>(
+    return tile.template fold<Partial, kFold>(
         terms, [](Partial peak, T x, int) { return larger(peak, magnitude_bits(x)); }, Largest{});
   }
 

@@ -207,12 +207,13 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   }
 
   // For each of the thread's rows, folds its chunk with `step(total, term, row)`, from `T{}`.
-  // `kCold` trades speed for a loop that is not unrolled.
-  template <class T, bool kCold = false, class Terms, class Step, class Combine>
+  template <class T, Fold kFold = Fold::kPlain, class Terms, class Step, class Combine>
   __device__ Array<T, kRows> fold(const Terms& terms, Step step, Combine combine) const {
     // Packs of one element go to several totals in turn: a long chain would pile up rounding
     // errors.
     constexpr int kChains = kLanes == 1 && !kAcross ? 3 : 1;
+    constexpr bool kCleared = kFold == Fold::kOverZeros && Config::kRagged && kPackColumns > 1;
+    if constexpr (kCleared) clear_excess(terms);
     Array<Array<T, kRows>, kChains> chains = {};
     const auto fold_pack = [&](int pack) {
       auto& totals = chains[pack % kChains];
@@ -229,12 +230,12 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
 #pragma unroll
         for (int lane = 0; lane < kLanes; ++lane) {
           const T next = step(total, term(lane), 0);
-          if (!Config::kRagged || lane < count) total = next;
+          if (!Config::kRagged || kCleared || lane < count) total = next;
         }
         if (Config::kRagged || count > 0) totals[0] = combine(totals[0], total);
       }
     };
-    if constexpr (kCold) {
+    if constexpr (kFold == Fold::kRolled) {
 #pragma unroll 1
       for (int pack = 0; pack < kPacks; ++pack) fold_pack(pack);
     } else {
@@ -282,6 +283,13 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   __device__ int columns_in(int pack) const {
     if (pack < kWholePacks) return kLanes;
     return run_at<kLanes, Config::kRagged>(column(0), pack * kStep, width()).count;
+  }
+
+  // Zeroes the lanes past the row's end, which most warps of a long row have none of.
+  template <class T>
+  __device__ void clear_excess(const Values<T, kLanes, kPacks>& values) const {
+    if (columns_in(kPacks - 1) == kLanes) return;
+    for_each_pack([&](int pack) { values.pack[pack].truncate(columns_in(pack)); });
   }
 
   __device__ Index row_offset(Index row, const Strides& strides) const {

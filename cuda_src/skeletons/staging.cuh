@@ -59,11 +59,15 @@ class Staging {
     const T* staged = buffer_ + lead_;
     const int first = head + lane_index() * kChunkLanes;
     __syncwarp();
+    if constexpr (kLanes == 1) {
 #pragma unroll
-    for (int step = 0; step < kChunks * kChunkLanes; step += kWarpSize * kChunkLanes) {
-      if (first + step < tail) {
-        store_if(true, span + first + step, chunk_at(lead_ + first + step, head));
+      for (int step = 0; step < kChunks * kChunkLanes; step += kWarpSize * kChunkLanes) {
+        if (first + step < tail) {
+          store_if(true, span + first + step, *aligned_as<const Bits128>(staged + first + step));
+        }
       }
+    } else {
+      copy_shifted<0>(span + first, tail - first, head * sizeof(T));
     }
     const bool at_head = lane_index() < kWarpSize / 2;
     const int edge = (at_head ? 0 : tail) + lane_index() % (kWarpSize / 2);
@@ -75,15 +79,18 @@ class Staging {
     return (round * kWarpSize + lane_index()) * kChunkLanes;
   }
 
-  // The 16 bytes at `index`, which for packs of several lanes is `shift` elements past a boundary.
-  __device__ Bits128 chunk_at(int index, int shift) const {
-    if constexpr (kLanes == 1) {
-      return *aligned_as<Bits128>(buffer_ + index);
-    } else {
-      Pack<T, 2 * kChunkLanes> window;
-      window.put(0, aligned_as<Bits128>(buffer_ + index - shift)[0]);
-      window.put(1, aligned_as<Bits128>(buffer_ + index - shift)[1]);
-      return bit_cast<Bits128>(shift_down<Chunk, 16, sizeof(T)>(window, shift * sizeof(T)));
+  // Writes the thread's chunks among the `count` elements at `to`. They lie in the buffer `shift`
+  // bytes past a boundary. The warp agrees on that, so a branch can find its whole words.
+  template <int kWords>
+  __device__ void copy_shifted(T* to, int count, int shift) const {
+    if constexpr (constexpr int kNext = kWords + (sizeof(T) + 3) / 4; kNext < 4) {
+      if (shift >= 4 * kNext) return copy_shifted<kNext>(to, count, shift);
+    }
+#pragma unroll 1
+    for (int step = 0; step < count; step += kWarpSize * kChunkLanes) {
+      auto window = read_shared<2 * kChunkLanes>(buffer_ + start(0) + step);
+      window = shift_down<decltype(window), 16, 4>(window, 4 * kWords);
+      store_if(true, to + step, bit_cast<Bits128>(shift_down<Chunk, 4, sizeof(T)>(window, shift)));
     }
   }
 
