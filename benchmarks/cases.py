@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -68,15 +69,18 @@ def _for_cupy_and_jax(call: Call) -> dict[str, Call]:
 
 # Norms
 
+_RSQRT_MODULES = {"cupy": "cupyx", "jax.numpy": "jax.lax"}
+
 
 def _array_norm(xp: Any, x: Any, weight: Any, bias: Any = None, axis: int = -1) -> Any:
     """LayerNorm if there is a bias, and RMSNorm otherwise."""
     wide = np.float64 if x.dtype == np.float64 else np.float32
+    rsqrt = import_module(_RSQRT_MODULES[xp.__name__]).rsqrt
     along = (-1,) + (1,) * (x.ndim - 1 - axis % x.ndim)
     y = x.astype(wide, copy=False)
     if bias is not None:
         y = y - y.mean(axis, keepdims=True)
-    y = y / xp.sqrt((y * y).mean(axis, keepdims=True) + (1e-6 if bias is None else 1e-5))
+    y = y * rsqrt((y * y).mean(axis, keepdims=True) + (1e-6 if bias is None else 1e-5))
     y = y * weight.astype(wide, copy=False).reshape(along)
     if bias is not None:
         y = y + bias.astype(wide, copy=False).reshape(along)

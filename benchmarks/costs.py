@@ -60,7 +60,11 @@ def importing(data: Data, contenders: Sequence[str]) -> Iterator[Record]:
         "import sys, time, numpy; start = time.perf_counter(); import cukern; "
         "print(time.perf_counter() - start, len({'cupy', 'torch', 'jax', 'dask'} & {*sys.modules}))"
     )
-    runs = [subprocess.check_output([sys.executable, "-c", code]).split() for _ in range(5)]
+    # The first run leaves bytecode, as an install does, even where the environment forbids it.
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", code]
+        runs = [subprocess.check_output(command, env=env).split() for _ in range(6)][1:]
     seconds = statistics.median(float(run[0]) for run in runs)
     yield _figure("`import cukern`, beyond NumPy", 1e3 * seconds, "ms", 50)
     yield _figure("Array libraries that it imports", int(runs[0][1]), "", 0)
