@@ -9,7 +9,6 @@ from cukern._arguments import sorted_axes
 from cukern._dispatch import call
 from cukern._dtypes import FLOAT8, FLOAT32, INT8, DType
 from cukern._dynamo import opaque
-from cukern._fusion.guards import ORIGINALS
 from cukern._fusion.planning import source_of
 from cukern._fusion.recording import Recordings
 from cukern._fusion.trace import inlined
@@ -92,7 +91,6 @@ def fuse(function: Callable[..., Any], /) -> Fused:
         return source_of(recording.operation, operands)
 
     fused.source = source  # type: ignore[attr-defined]
-    ORIGINALS[fused] = function
     return cast(Fused, fused)
 
 

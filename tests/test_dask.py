@@ -71,6 +71,7 @@ def test_tasks_run_in_other_processes():
     with cluster, Client(cluster) as client:
         for function, *arrays in CALLS.values():
             assert_computes(function(*map(chunked, arrays)), function(*arrays))
+        assert_computes(chunked(X).map_blocks(ck.fuse(lambda x: x * 2)), X * 2)
 
         for worker in client.scheduler_info()["workers"]:
             result = client.compute(ck.gelu(chunked(X)), workers=[worker]).result()

@@ -9,6 +9,7 @@ import types
 import weakref
 from typing import NamedTuple
 
+import cloudpickle
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -240,6 +241,29 @@ def test_clip_where_and_augmented_assignment(device, rng):
         return alias, copy, np.clip(x, -0.5, 0.5), x.clip(max=0), np.where(x, 1.0, x)
 
     assert_as_numpy(device, update, random(rng, 9, "f4"), random(rng, 9, "f4"))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "u8"])
+def test_clip_takes_bounds_past_the_range_of_integers(device, dtype):
+    x = np.array([0, 5, 127], dtype)
+    fused = ck.fuse(lambda x, low, high: (x.clip(-300, 2**70), np.clip(x, low, high)))
+
+    for bounds in [(1, 6), (-300, 6), (1, 2**70), (2, 7)]:
+        assert_same(on(device, fused, x, *bounds), (x, np.clip(x, *bounds)))
+
+
+def test_a_used_function_can_be_pickled_and_its_copy_is_never_stale(device):
+    x, shift = np.arange(3, dtype="f4"), 1
+    fused = ck.fuse(lambda x: x + shift)
+    for _ in range(3):
+        on(device, fused, x)
+
+    copy = cloudpickle.loads(cloudpickle.dumps(fused))
+    outer = ck.fuse(lambda x: (copy(x) * 2,))
+
+    assert_same(on(device, outer, x), ((x + 1) * 2,))
+    copy.__wrapped__.__closure__[0].cell_contents = 5
+    assert_same(on(device, outer, x), ((x + 5) * 2,))
 
 
 @pytest.mark.parametrize("layout", arrays.LAYOUTS, ids=arrays.name_of)
@@ -613,7 +637,7 @@ REFUSALS = [
     (lambda x: ck.quantize_rows(x, "int8").scale * 2, TypeError, "can only be returned"),
     (lambda x: [ck.quantize_rows(x, "int8") for _ in "ab"], ValueError, "follows a quantize"),
     (lambda x: None, ValueError, "returned 0 arrays"),
-    (lambda x: 1.0, TypeError, "returned a float"),
+    (lambda x: 1.0, TypeError, "result has type float"),
     (lambda x: [x + n for n in range(33)], ValueError, "returned 33 arrays"),
     (lambda x: sum([x] * 1001, x), ValueError, "at most 1,000 operations"),
     (lambda x: sum(range(300), x), ValueError, "at most 256 arguments and constants"),

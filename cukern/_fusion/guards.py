@@ -12,16 +12,12 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from cukern._fusion.tracer import FUNCTIONS
 
 ABSENT = object()
-
-# The function behind each fused one.
-ORIGINALS: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKeyDictionary()
 
 _IMMUTABLE = (type(None), bool, int, float, str, bytes, range)
 _PURE = (
@@ -65,12 +61,21 @@ def is_constant(value: Any) -> bool:
         return getattr(np, value.__name__, None) is value
     if kind is BuiltinFunctionType and value.__module__ in ("math", "_operator"):
         return True
-    if kind is FunctionType and value not in ORIGINALS:
-        return value.__globals__.get("__package__") == "cukern"
+    if kind is FunctionType:
+        return _is_ours(value) and unfused(value) is value
     if isinstance(value, type) and issubclass(value, np.generic | Exception):
         return value.__module__ in ("builtins", "numpy", "ml_dtypes")
     is_torch_dtype = kind is getattr(sys.modules.get("torch"), "dtype", None)
     return is_torch_dtype or any(value is pure for pure in _PURE)
+
+
+def unfused(function: FunctionType) -> Any:
+    """The function behind a fused one, which is the only wrapper of ours; or `function` itself."""
+    return getattr(function, "__wrapped__", function) if _is_ours(function) else function
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return function.__globals__.get("__package__") == "cukern"
 
 
 class _Finder:
@@ -94,8 +99,8 @@ class _Finder:
             self._visit_function(value)
 
     def _visit_function(self, function: FunctionType) -> None:
-        if function in ORIGINALS:
-            return self.visit(ORIGINALS[function])
+        if (original := unfused(function)) is not function:
+            return self.visit(original)
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             held = getattr(function, name)
             if isinstance(held, dict):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cukern._fusion.graph import Graph
-from cukern._fusion.guards import ABSENT, ORIGINALS, Guard, guards_of, is_constant
+from cukern._fusion.guards import ABSENT, Guard, guards_of, is_constant, unfused
 from cukern._fusion.planning import describe_call, operation_of
 from cukern._fusion.trace import Arrange, Derivation, Pin, Trace
 from cukern._fusion.tracer import Traced
@@ -76,6 +76,10 @@ class Recordings:
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Recording] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A pickled copy starts empty: recordings are bound to this process's objects."""
+        return Recordings, ()
 
     def find(
         self,
@@ -150,7 +154,7 @@ def find_callback(
     One that holds anything but constants is not kept, because that would keep what it holds alive.
     """
     if type(function) is FunctionType:
-        function = ORIGINALS.get(function, function)
+        function = unfused(function)
     if type(function) is not FunctionType:
         recordings = _CALLBACKS if is_constant(function) else Recordings()
         return recordings.find(function, args, (), id(function))

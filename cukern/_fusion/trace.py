@@ -274,6 +274,6 @@ def _arranger(returned: Any, place: Callable[[TracedArray], int]) -> Arrange:
     if getattr(returned, "shape", ()):
         refuse_capture()
     raise TypeError(
-        f"a fused function returned a {returned.__class__.__name__}; expected arrays that follow "
-        "from its arguments, alone or in tuples, lists or dicts"
+        f"a fused function's result has type {returned.__class__.__name__}; expected arrays that "
+        "follow from its arguments, alone or in tuples, lists or dicts"
     )

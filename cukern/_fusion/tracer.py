@@ -1,5 +1,6 @@
 """The stand-ins that a fused function is run on. They tell a `Trace` what is done to them."""
 
+import builtins
 import math
 import operator
 from collections.abc import Callable
@@ -169,8 +170,20 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if low is None and high is None:
         return np.positive(a)  # A copy, which `+=` on `a` leaves alone.
+    if isinstance(a, TracedArray) and (dtype := a._trace.value_of(a).dtype).kind in "iu":
+        # As in NumPy, a Python int past the dtype's range clips nothing.
+        low = _limited(low, builtins.max, dtype.bounds[0])
+        high = _limited(high, builtins.min, dtype.bounds[1])
     raised = a if low is None else np.maximum(a, low)
     return raised if high is None else np.minimum(raised, high)
+
+
+def _limited(bound: Any, choose: Callable[[int, int], int], limit: int) -> Any:
+    if bound.__class__ is not int:
+        return bound
+    if isinstance(bound, TracedNumber):
+        return bound._trace.derive(choose, (bound, limit))
+    return choose(bound, limit)
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
