@@ -34,7 +34,7 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     lanes = PACK_BYTES // itemsize
     if width % lanes and width <= ELEMENT_PACKS * WARP:
         # A narrow row would leave too much of its last pack empty.
-        packs, warps = (12, 8) if width <= 12 else (ELEMENT_PACKS, SHARED_BLOCK_WARPS)
+        packs, warps = (12, 8) if width <= ELEMENT_PACKS else (ELEMENT_PACKS, SHARED_BLOCK_WARPS)
         return Strategy("Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), warps)
 
     count = max(ceil_div(width, lanes), 1)
