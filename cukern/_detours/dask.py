@@ -59,7 +59,7 @@ def _as_dask(operation: Operation, operands: Sequence[Any]) -> list[Any]:
             on_gpu = not isinstance(signature, Detour) and type(chunk).__module__ == "cupy"
             if not (on_gpu or isinstance(chunk, np.ndarray)):
                 raise TypeError(
-                    f"{name} has type {type(chunk).__name__}; with Dask, expected NumPy or CuPy"
+                    f"{name} holds {type(chunk).__name__} data; with Dask, expected NumPy or CuPy"
                 )
             places.setdefault(on_gpu, name)
             if not is_lazy:
