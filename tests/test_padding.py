@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cukern as ck
+from cukern._skeletons import pad
 from tests.support.accuracy import assert_identical
 from tests.support.arrays import NUMBERS, name_of, random, sliced, special_values
 from tests.support.errors import assert_refused
@@ -12,12 +13,19 @@ MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
 each_mode = pytest.mark.parametrize("mode", MODES)
 
 
+@pytest.fixture(params=["gathered", "moved"])
+def each_method(request, runtime, monkeypatch):
+    """Has packs made in one way and then the other, whatever the length of the rows."""
+    monkeypatch.setattr(pad, "_is_short", lambda *_: request.param == "gathered")
+
+
 def check(device, x, pad_width, mode="constant", **options):
     actual = ck.pad(device.put(x), pad_width, mode, **options)
 
     assert_identical(device.get(actual), np.pad(x, pad_width, mode, **options))
 
 
+@pytest.mark.usefixtures("each_method")
 @each_mode
 def test_every_width_on_every_short_axis(device, mode):
     for length in (1, 2, 3, 4, 5, 17):
@@ -38,6 +46,7 @@ def test_pads_wider_than_the_axis(device, values, widths, mode, expected):
     assert device.get(ck.pad(device.put(np.int16(values)), widths, mode)).tolist() == expected
 
 
+@pytest.mark.usefixtures("each_method")
 @each_mode
 @pytest.mark.parametrize(
     "shape, widths",
@@ -57,6 +66,7 @@ def test_common_shapes_in_one_launch(device, rng, launches, mode, shape, widths)
     assert len(launches) == 1
 
 
+@pytest.mark.usefixtures("each_method")
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 @pytest.mark.parametrize("dtype", NUMBERS, ids=name_of)
 def test_every_dtype_keeps_its_bits(device, rng, mode, dtype):
@@ -78,6 +88,7 @@ def test_unpadded_axes_that_only_one_array_has_end_to_end(device, rng, lay_x, la
     assert_identical(device.get(out), expected)
 
 
+@pytest.mark.usefixtures("each_method")
 def test_broadcast_input(device, rng):
     for shape in ((67,), (9, 1), ()):
         check(device, np.broadcast_to(random(rng, shape, np.int16), (9, 67)), 3, "wrap")

@@ -1,8 +1,7 @@
 // The pad skeleton: each result element is one input element, found by an index map per axis.
 #pragma once
 
-#include "common/memory.cuh"
-#include "common/shape.cuh"
+#include "common/tile.cuh"
 
 namespace cukern {
 
@@ -27,7 +26,8 @@ struct PadAxis {
 
 // Work      Walks the result in aligned packs. A pack that copies consecutive input elements, or is
 //           all one constant, moves whole. The warp lists the others and then copies them an
-//           element to a lane, so that a narrow border keeps no lane waiting.
+//           element to a lane, so that a narrow border keeps no lane waiting. Where rows are so
+//           short that few packs could move whole, `gather_packs` is quicker.
 // Requires  Bit i of kPadded says whether axis i is padded. The first kRunAxes axes (1 or 2) are
 //           one run in the input, in which only the last is padded. Without kDense the result may
 //           lie anywhere, and is written by elements.
@@ -45,12 +45,8 @@ struct Padding {
   Index run_begin, run_end, run_size;  // The input's part of a run, and the whole run.
   alignas(16) T constants[kRank][2];
 
-  __device__ void operator()(const T* input, T* result) const {
+  __device__ void move_packs(const T* input, T* result) const {
     auto& borders = shared<Array<Array<uint8, kPacks * kWarpSize>, kWarps>>()[warp_index()];
-    const Index warp_first =
-        (Index(blockIdx.x) * kWarps + warp_index()) * (kPacks * kWarpSize * kLanes);
-    const auto first_of = [&](int pack) { return warp_first + pack * kLanes; };
-
     Pack<T, kLanes> packs[kPacks];
     bool whole[kPacks];
 #pragma unroll
@@ -79,12 +75,35 @@ struct Padding {
                   [&](uint32 i) { return first_of(borders[i / kLanes]) + Index(i % kLanes); });
   }
 
+  // Makes each pack of a dense result from single elements.
+  __device__ void gather_packs(const T* input, T* result) const {
+    const auto run = [&](int i) {
+      return run_at<kLanes, true>(first_of(lane_index()), i * kWarpSize * kLanes, shape.size);
+    };
+    Pack<T, kLanes> packs[kPacks];
+#pragma unroll
+    for (int i = 0; i < kPacks; ++i) {
+      packs[i] = assemble<T, kLanes>([&](int lane) {
+        return element(input, shape.unravel(run(i).first() + lane), lane < run(i).count);
+      });
+    }
+#pragma unroll
+    for (int i = 0; i < kPacks; ++i) {
+      store_aligned(result + run(i).first(), packs[i], 0, run(i).count);
+    }
+  }
+
  private:
   struct Source {
     Index offset;
     bool is_constant;
     T constant;
   };
+
+  // Where one of the warp's packs starts in the result.
+  __device__ static Index first_of(int pack) {
+    return ((Index(blockIdx.x) * kWarps + warp_index()) * (kPacks * kWarpSize) + pack) * kLanes;
+  }
 
   __device__ Source locate(Point<kRank> point) const {
     Source source = {};
@@ -102,6 +121,12 @@ struct Padding {
     }
     source.offset = dot(point, strides);
     return source;
+  }
+
+  __device__ T element(const T* input, const Point<kRank>& point, bool exists) const {
+    const Source source = locate(point);
+    const T value = load_if<T>(exists && !source.is_constant, input + source.offset);
+    return source.is_constant ? source.constant : value;
   }
 
   __device__ bool moves_whole(const Point<kRank>& point) const {
@@ -125,10 +150,8 @@ struct Padding {
       for (int i = 0; i < kBatch; ++i) {
         const Index at = flat(smaller(first + i * kWarpSize, count - 1));
         const Point<kRank> point = shape.unravel(at);
-        const Source source = locate(point);
         exists[i] = first + i * kWarpSize < count && at < shape.size;
-        values[i] = load_if<T>(exists[i] && !source.is_constant, input + source.offset);
-        if (source.is_constant) values[i] = source.constant;
+        values[i] = element(input, point, exists[i]);
         offsets[i] = kDense ? at : dot(point, result_strides);
       }
 #pragma unroll

@@ -75,17 +75,25 @@ def plan_pad(
     values = b"".join([constants[a.number] if a.is_padded else bytes(2 * itemsize) for a in axes])
     layout = pack_layout(fields, bits) + values + bytes(-len(values) % 16)
 
+    dense = steps[0] == 1 and _layout.is_linear(extents, steps) and result.is_aligned()
     kernel = _kernel(
         itemsize,
         mode,
         tuple([axis.is_padded for axis in axes]),
         joined,
         {1: "Shifted", -1: "Reversed"}.get(first.stride, "Strided"),
-        steps[0] == 1 and _layout.is_linear(extents, steps) and result.is_aligned(),
+        dense,
+        dense and last.is_padded and _is_short(last.extent * unit, itemsize, len(axes)),
         bits,
     )
     blocks = ceil_div(prod(shape) * itemsize, _BLOCK_BYTES)
     return Plan((result,), (Launch(kernel, layout, blocks, _THREADS),))
+
+
+def _is_short(row: int, itemsize: int, rank: int) -> bool:
+    """Whether a row's borders would take longer than finding each of its elements does."""
+    keeps_up_with_memory = itemsize >= 4 or (itemsize == 2 and rank <= 2)
+    return row * itemsize <= (16 if keeps_up_with_memory else 2) * PACK_BYTES
 
 
 def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
@@ -113,6 +121,7 @@ def _kernel(
     joined: bool,
     access: str,
     dense: bool,
+    gathers: bool,
     bits: int,
 ) -> Kernel:
     mask = sum(flag << axis for axis, flag in enumerate(padded))
@@ -125,5 +134,5 @@ def _kernel(
         layout=[f"Padding<{arguments}, Access::k{access}, {cuda_bool(dense)}> padding"],
         slots=[Slot("const T* input"), Slot("T* result")],
         bounds=f"{_THREADS}",
-        body=["p.padding(p.input, p.result);"],
+        body=[f"p.padding.{'gather' if gathers else 'move'}_packs(p.input, p.result);"],
     )
