@@ -134,13 +134,16 @@ __device__ void norm_backward(X x, Gradient gradient, Carried carried, Weight we
       next_gradient = fetch(gradient, turn + gridDim.x);
       next_carried = fetch(carried, turn + gridDim.x);
     }
-    if constexpr (Config::kPrefetch > 0) {
-      const Tile later(p.geometry, turn + (kEarly + Config::kPrefetch) * gridDim.x);
+    // The L2 cache drops what it fetches too early. Ragged rows are slow enough to need the time.
+    const auto look_ahead = [&](bool now) {
+      if (!now || !Config::kPrefetches) return;
+      const Tile later(p.geometry, turn + (kEarly + 1) * gridDim.x);
       x.prefetch(later), gradient.prefetch(later), carried.prefetch(later);
-    }
+    };
 
     auto row = tile.template measure<0>(Moments<T, Config::kCentred>{convert<T>(p.eps)}, xs)(0);
     if (Tile::kScope == Scope::kWarp && tile.run(0).count == 0) row = {};  // It must add nothing.
+    look_ahead(Config::kRagged);
     const auto normalised = keep([&](int pack) {
       return [&, a = xs(pack)](int lane) { return normalise(row, convert<T>(a(lane))); };
     });
@@ -165,6 +168,7 @@ __device__ void norm_backward(X x, Gradient gradient, Carried carried, Weight we
       };
     })(0);
 
+    look_ahead(!Config::kRagged);
     const auto result = [&](int pack) {
       const auto more = kEarly ? early_carried(pack) : carried.open(tile)(pack);
       return [&, more, term = terms(pack)](int lane) {

@@ -32,17 +32,16 @@ class Share(NamedTuple):
     packs: int
     threads: int  # How many such threads a multiprocessor has registers for.
     roomy: bool  # See norm_backward.cuh.
-    prefetch: int  # How many rows beyond its loads it asks the L2 cache for.
     merit: float = 1  # Its worth, where its threads are all in use.
 
 
 SHARES = (
-    Share(4, 256, True, 1),
-    Share(3, 384, True, 1),
-    Share(2, 512, True, 1),
-    Share(2, 640, False, 1, 0.75),
-    Share(4, 512, False, 1, 0.4),
-    Share(8, 512, False, 1, 0.1),
+    Share(4, 256, True),
+    Share(3, 384, True),
+    Share(2, 512, True),
+    Share(2, 640, False, 0.75),
+    Share(4, 512, False, 0.4),
+    Share(8, 512, False, 0.1),
 )
 SHARED_BLOCK_WARPS = 4  # In a block whose warps have rows of their own.
 SUM_THREADS = 256
@@ -105,8 +104,6 @@ def plan_norm_backward(
 
     lanes = PACK_BYTES // max(inputs["x"].dtype.itemsize, inputs["gradient"].dtype.itemsize)
     share, row_threads = _choose(ceil_div(width, lanes), lanes)
-    if share.roomy and "carried" in inputs:  # Three early loads are enough to keep memory busy.
-        share = share._replace(prefetch=0)
     in_warp = row_threads <= WARP
     threads = SHARED_BLOCK_WARPS * WARP if in_warp else row_threads
     turns = ceil_div(height, threads // row_threads)
@@ -128,7 +125,7 @@ def plan_norm_backward(
     )
 
     # Tiles look a few turns past the last row.
-    beyond = (share.prefetch + 2) * blocks * threads
+    beyond = 3 * blocks * threads
     bits = index_bits((height + beyond) * width, arrays.values())
     pitch = width + -width % max(lanes, PACK_BYTES // real.itemsize)
     fields = shape_fields(column_extents, bits) + shape_fields(row_extents, bits) + divisor(1, bits)
@@ -173,6 +170,7 @@ def _kernel(
 ) -> Kernel:
     operands = {name: f"operand<{mode}>(p.{name}, p.{name}_strides)" for name, mode in modes}
     present = dict(dtypes)
+    prefetches = not (share.roomy and "carried" in present)  # Three early loads keep memory busy.
     return make_kernel(
         "layer_norm_backward" if centred else "rms_norm_backward",
         headers=["skeletons/norm_backward.cuh"],
@@ -181,7 +179,7 @@ def _kernel(
             *config.declarations(),
             "struct Backward : Config {",
             f"  using Real = {real.cuda};",
-            f"  static constexpr int kPrefetch = {share.prefetch};",
+            f"  static constexpr bool kPrefetches = {cuda_bool(prefetches)};",
             f"  static constexpr bool kRoomy = {cuda_bool(share.roomy)};",
             f"  static constexpr bool kCentred = {cuda_bool(centred)};",
             f"  static constexpr bool kSumsWeight = {cuda_bool('dweight' in present)};",
