@@ -66,18 +66,22 @@ def write_plan(
     addresses = [*values[count:]] if has_outs or isinstance(wait, Counted) else allocate()
     if wait:
         add(f"mailbox = {hold(device.mailbox)}()")
-        slots.append("mailbox.address")
+        slots += ["mailbox.address", *["mailbox.running"] * isinstance(wait, Counted)]
     device.expect((*plan.launches, wait.finish) if isinstance(wait, Counted) else plan.launches)
     for launch in plan.launches:
         write_launch(script, device.launcher(launch), slots + addresses)
 
+    results = [f"outs[{i}]" if has_outs else f"result{i}" for i in range(len(plan.results))]
+    ending = f"return {', '.join(results)}"
     if isinstance(wait, Verified):
         add(f"if mailbox.wait(stream): raise {hold(_explain)}({hold(wait)}, operands)")
     elif wait:
         add("posted = mailbox.wait(stream)")
-        write_launch(script, device.launcher(wait.finish), slots + allocate(wait.results))
-    results = [f"outs[{i}]" if has_outs else f"result{i}" for i in range(len(plan.results))]
-    add(f"return {', '.join(results)}")
+        slots += allocate(wait.results)
+        if wait.results == len(plan.results):
+            add(f"if not posted: {ending}")
+        write_launch(script, device.launcher(wait.finish), slots)
+    add(ending)
     return script
 
 

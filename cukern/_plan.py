@@ -78,7 +78,10 @@ Check = Callable[[Sequence[Any]], None]  # Raises if the scalars among the slots
 
 
 class Counted(NamedTuple):
-    """The launches post a count, which is the first extent of the first `results` results."""
+    """The launches post a count, which is the first extent of the first `results` results.
+
+    The slot after the mailbox's has its `running` total.
+    """
 
     results: int
     finish: Launch  # Runs once the results exist.

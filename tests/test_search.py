@@ -166,6 +166,13 @@ def test_a_dtype_that_cannot_hold_an_index_is_refused(device):
         ck.flatnonzero(x, dtype=np.int32)
 
 
+def test_more_elements_than_the_tiles_can_count_are_refused(device):
+    x = device.xp.broadcast_to(device.put(np.False_), (2**20, 2**19))
+
+    with pytest.raises(ValueError, match="x has 549755813888 elements; expected at most"):
+        ck.argwhere(x)
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1, -1, (0, 2), (2, 1), (0, 1, 2), ()], ids=str)
 @pytest.mark.parametrize("order", "CF")
 def test_counts_along_any_axes(device, rng, axis, order):

@@ -39,15 +39,19 @@ __device__ T* aligned_as(Pointee* pointer) {
 // Accesses to global memory under a predicate. Given an `if`, the compiler would work the address
 // out again inside each one, and could not start a load before the branch ahead of it.
 
-// The `Chunk` at `from`, or zeros.
-template <class Chunk>
+// The `Chunk` at `from`, or zeros. 16 bytes that are `kStreamed` are the first to leave the caches.
+template <class Chunk, bool kStreamed = false>
 __device__ Chunk load_if(uint32 wanted, const void* from) {
   uint32 w[4] = {};
   if constexpr (sizeof(Chunk) == 16) {
-    asm volatile(
-        "{ .reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%5]; }"
-        : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
-        : "r"(wanted), "l"(from));
+#define CUKERN_LOAD(instruction)                                       \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; @p " instruction \
+               " {%0, %1, %2, %3}, [%5]; }"                            \
+               : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])        \
+               : "r"(wanted), "l"(from))
+    if constexpr (kStreamed) CUKERN_LOAD("ld.global.cs.v4.u32");
+    if constexpr (!kStreamed) CUKERN_LOAD("ld.global.v4.u32");
+#undef CUKERN_LOAD
     return {{w[0], w[1], w[2], w[3]}};
   } else if constexpr (sizeof(Chunk) == 8) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.v2.u32 {%0, %1}, [%3]; }"

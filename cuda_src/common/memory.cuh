@@ -53,7 +53,7 @@ __device__ Result shift_down(Window window, int shift) {
 
 // Lanes `begin` to `end` of the pack at any address: the aligned chunks around it, shifted down.
 // It lies `step` elements, a whole number of packs, after `from`.
-template <int kLanes, bool kAligned = false, class T>
+template <int kLanes, bool kAligned = false, bool kStreamed = false, class T>
 __device__ Pack<T, kLanes> load_lanes(const T* from, int begin, int end, int step = 0) {
   using Result = Pack<T, kLanes>;
   using Chunk = typename Result::Chunk;
@@ -67,7 +67,7 @@ __device__ Pack<T, kLanes> load_lanes(const T* from, int begin, int end, int ste
   for (int i = 0; i < Result::kChunks + !kAligned; ++i) {
     const bool reached = i == 0 || end > i * kChunkLanes - lead;
     const bool passed = begin > 0 && begin >= (i + 1) * kChunkLanes - lead;
-    window.put(i, load_if<Chunk>(begin < end && reached && !passed, chunks + i));
+    window.put(i, load_if<Chunk, kStreamed>(begin < end && reached && !passed, chunks + i));
   }
   if constexpr (kAligned) {
     return window;
@@ -91,11 +91,13 @@ __device__ void scatter(T* to, const Pack<T, kLanes>& pack, int begin, int end, 
   }
 }
 
-template <Access kAccess, int kLanes, class T>
+// With `kOnce`, no other thread wants the pack. It is streamed if it shares no sector with a later
+// load.
+template <Access kAccess, int kLanes, bool kOnce = false, class T>
 __device__ Pack<T, kLanes> load_pack(const T* from, Index stride, int count) {
   using Result = Pack<T, kLanes>;
   if constexpr (kAccess == Access::kAligned) {
-    return load_lanes<kLanes, true>(from, 0, count);
+    return load_lanes < kLanes, true, kOnce && Result::kChunks == 1 > (from, 0, count);
   } else if constexpr (kAccess == Access::kShifted) {
     return load_lanes<kLanes>(from, 0, count);
   } else if constexpr (kAccess == Access::kReversed) {

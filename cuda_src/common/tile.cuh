@@ -65,7 +65,7 @@ class TileBase {
   using Held = Values<T, kLanes, kPacks>;
 
   // An input, as a function from a pack's number to the pack. Nothing is read unless `exists`.
-  template <Access kAccess, Route kRoute, class T>
+  template <Access kAccess, Route kRoute, bool kOnce = false, class T>
   __device__ auto open(const T* data, const Strides& strides, Index start = 0,
                        bool exists = true) const {
     return [this, data, &strides, start, exists](int pack) {
@@ -78,8 +78,8 @@ class TileBase {
         // Given each pack's address, the compiler would work out their one shift again and again.
         return load_lanes<kLanes>(data + sealed(line + run.origin), 0, run.count, run.step);
       }
-      return load_pack<kAccess, kLanes>(locate<kAccess, kRoute>(data, line, run, strides),
-                                        strides.packed[0], run.count);
+      return load_pack<kAccess, kLanes, kOnce>(locate<kAccess, kRoute>(data, line, run, strides),
+                                               strides.packed[0], run.count);
     };
   }
 
@@ -136,25 +136,19 @@ class TileBase {
     self().for_each_pack([&](int pack) { visit(pack, values.pack[pack]); });
   }
 
+  // No load may pass a store, so each pack is asked for a step ahead.
   template <class T, class Expression, class Visit>
   __device__ void drain(const Deferred<T, Expression>& source, Visit visit) const {
-    drain_from<0, T>(source.expression(0), source.expression, visit);
-  }
-
- private:
-  // No load may pass a store, so each pack's operands are asked for a step ahead.
-  template <int kPack, class T, class Lanes, class Expression, class Visit>
-  __device__ static void drain_from(const Lanes& lanes, const Expression& expression,
-                                    Visit& visit) {
-    if constexpr (kPack + 1 < kPacks) {
-      const auto next = expression(kPack + 1);
-      visit(kPack, round_to_pack<T, kLanes>(lanes));
-      drain_from<kPack + 1, T>(next, expression, visit);
-    } else {
-      visit(kPack, round_to_pack<T, kLanes>(lanes));
+    auto next = round_to_pack<T, kLanes>(source.expression(0));
+#pragma unroll
+    for (int pack = 0; pack < kPacks; ++pack) {
+      const auto values = next;
+      if (pack + 1 < kPacks) next = round_to_pack<T, kLanes>(source.expression(pack + 1));
+      visit(pack, values);
     }
   }
 
+ private:
   __device__ const Self& self() const { return static_cast<const Self&>(*this); }
 
   template <Access kAccess, Route kRoute, class T>

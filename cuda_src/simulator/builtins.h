@@ -21,6 +21,12 @@ namespace cukern {
 inline void __syncthreads() { simulator::sync_block(); }
 inline void __syncwarp() { simulator::exchange(0); }
 
+// One thread runs at a time.
+inline void __threadfence() {}
+inline unsigned long long atomicAdd(unsigned long long* sum, unsigned long long term) {
+  return (*sum += term) - term;
+}
+
 inline unsigned __shfl_sync(unsigned, unsigned value, int lane) {
   return simulator::exchange(value)[lane & 31];
 }

@@ -32,7 +32,7 @@ T* aligned_as(Pointee* pointer) {
   return reinterpret_cast<T*>(pointer);
 }
 
-template <class Chunk>
+template <class Chunk, bool kStreamed = false>
 Chunk load_if(bool wanted, const void* from) {
   return wanted ? *aligned_as<const Chunk>(from) : Chunk{};
 }

@@ -5,9 +5,6 @@
 //   expand  turns the marks into indices
 //
 // A tile's marks are a bit for each element or, where that is shorter, a list of 16-bit offsets.
-//
-// Where the host must learn the total, to allocate the result, it is posted to a `mailbox` in
-// pinned memory. Otherwise the mailbox is null.
 #pragma once
 
 #include "skeletons/map.cuh"
@@ -20,9 +17,27 @@ constexpr int kWordsPerThread = 4;
 constexpr int kSelectTile = kSelectThreads * kWordsPerThread * 32;
 constexpr int kMostListed = kSelectTile / 16;
 
-__device__ inline void post(int64* mailbox, int64 total) {
-  if (mailbox != nullptr) *static_cast<volatile int64*>(mailbox) = total;
-}
+// Tells the host the total, where it must allocate the result. That comes from the marking blocks,
+// so that the scan can run while the host answers.
+struct Mailbox {
+  static constexpr int kTileBits = 24;
+
+  volatile int64* cell;  // In pinned memory, or null if the host does not wait.
+  uint64* running;       // The total so far, above the number of tiles in it. Zero between calls.
+
+  // One thread of each block calls it.
+  __device__ void add(int count) const {
+    if (cell == nullptr) return;
+    uint64 before = 0;
+    if (gridDim.x > 1) {
+      before = atomicAdd(running, uint64(count) << kTileBits | 1);
+      if (before % (1 << kTileBits) != gridDim.x - 1) return;
+      *running = 0;
+      __threadfence();
+    }
+    *cell = (before >> kTileBits) + count;
+  }
+};
 
 // A bit for each lane of a pack at which `predicate` holds.
 template <int kLanes, class Tile, class Predicate>
@@ -69,16 +84,16 @@ struct TileMarks {
 };
 
 // Stores and counts the marks of the block's tile, of which each thread has four `words`.
-__device__ inline void tally(Bits128 words, uint32* marks, int64* counts, int64* mailbox) {
+__device__ inline void tally(Bits128 words, uint32* marks, int64* counts, Mailbox mailbox) {
   int own = 0;
 #pragma unroll
   for (const uint32 word : words.word) own += __popc(word);
   const int through = warp_scan(own);
   const auto warps = scan_warps(from_lane(through, kWarpSize - 1));
   const int count = warps[1];
-  if (threadIdx.x == 0) {
+  if (threadIdx.x == kSelectThreads - 1) {
     counts[blockIdx.x] = count;
-    if (gridDim.x == 1) post(mailbox, count);  // One tile needs no scan.
+    mailbox.add(count);
   }
   if (count <= kMostListed) {
     auto& tile = shared<TileMarks>();
@@ -102,13 +117,20 @@ class MarkingTile
     : public FlatTile<kSelectThreads, kLanes, kSelectTile / kSelectThreads / kLanes, kRank> {
   static constexpr int kPacks = kSelectTile / kSelectThreads / kLanes;
   using Flags = Unsigned<kLanes / 8>;
+  using Base = FlatTile<kSelectThreads, kLanes, kPacks, kRank>;
 
  public:
-  using FlatTile<kSelectThreads, kLanes, kPacks, kRank>::FlatTile;
+  using Base::Base;
+
+  // The input streams past the L2 cache, which thus keeps the marks for `expand`.
+  template <Access kAccess, Route kRoute, class T>
+  __device__ auto open(const T* data, const typename Base::Strides& strides) const {
+    return Base::template open<kAccess, kRoute, kRoute == Route::kLinear>(data, strides);
+  }
 
   // `kBatch` packs are in flight at a time.
   template <int kBatch, class Predicate>
-  __device__ void mark(Predicate predicate, uint32* marks, int64* counts, int64* mailbox) const {
+  __device__ void mark(Predicate predicate, uint32* marks, int64* counts, Mailbox mailbox) const {
     Flags* flags = aligned_as<Flags>(shared<TileMarks>().chunks) + threadIdx.x;
 #pragma unroll 1
     for (int first = 0; first < kPacks; first += kBatch) {
@@ -162,7 +184,7 @@ class CrossMarkingTile : public TileBase<CrossMarkingTile<kRank>, 8, 4, kRank, 1
 };
 
 // Counts the first `size` words of marks, and clears the rest.
-__device__ inline void tally_words(Index size, uint32* marks, int64* counts, int64* mailbox) {
+__device__ inline void tally_words(Index size, uint32* marks, int64* counts, Mailbox mailbox) {
   const Index first = (Index(blockIdx.x) * kSelectThreads + threadIdx.x) * kWordsPerThread;
   const auto words = load_pack<Access::kStrided, kWordsPerThread>(
       marks + first, 1, clamp<Index>(size - first, 0, kWordsPerThread));
@@ -174,7 +196,7 @@ __device__ inline void tally_words(Index size, uint32* marks, int64* counts, int
 // Work      One block. There is one count for every kSelectTile elements, so that is enough: on
 //           an H200, 8,192 counts take 4 us and 131,072 take 19, against 28 and 52 for
 //           `cupy.cumsum`.
-__device__ inline void scan(Index tiles, int64* counts, int64* mailbox) {
+__device__ inline void scan(Index tiles, int64* counts) {
   constexpr int kEach = 8;
   int64 before = 0;
   for (Index round = 0; round < tiles; round += blockDim.x * kEach) {
@@ -201,7 +223,6 @@ __device__ inline void scan(Index tiles, int64* counts, int64* mailbox) {
     before += warps[1];
     __syncthreads();
   }
-  if (threadIdx.x == 0) post(mailbox, before);
 }
 
 // The result of a search: `kRank` arrays of indices, or (`kStacked`) one array of points.

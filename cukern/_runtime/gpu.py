@@ -82,6 +82,9 @@ class _Mailbox:
         self._cell = ctypes.c_int64.from_address(self.address)
         self._cell.value = -1
         self._idle = idle
+        self.running = int(_check(driver.cuMemAlloc(8)))
+        _check(driver.cuMemsetD8Async(self.running, 0, 8, driver.CU_STREAM_PER_THREAD))
+        _check(driver.cuStreamSynchronize(driver.CU_STREAM_PER_THREAD))
 
     def wait(self, stream: int) -> int:
         cell = self._cell

@@ -46,10 +46,12 @@ def compiler_version() -> str:
 
 class _Mailbox:
     def __init__(self) -> None:
-        self._cell = ctypes.c_int64(-1)
-        self.address = ctypes.addressof(self._cell)
+        self._cell, self._running = ctypes.c_int64(-1), ctypes.c_int64(0)
+        self.address, self.running = map(ctypes.addressof, (self._cell, self._running))
 
     def wait(self, stream: int) -> int:
+        if self._running.value:
+            raise RuntimeError("a kernel left a mailbox's running total behind")
         return self._cell.value
 
 

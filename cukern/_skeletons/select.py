@@ -24,6 +24,7 @@ from cukern._skeletons.operands import array_operand, broadcast, index_bits, str
 
 TILE = 32768  # kSelectTile
 _THREADS = 256  # kSelectThreads
+_MOST_ELEMENTS = TILE * (2**24 - 1)  # Mailbox::kTileBits
 _SCAN_THREADS = 1024
 _WORD = 32  # The marks in one.
 _FILLED_PER_BLOCK = 8192
@@ -52,11 +53,12 @@ class _Frame(NamedTuple):
     def slots(self, program: Program | None = None) -> list[Slot]:
         operands = operand_slots(program) if program else map(unread, range(self.operands))
         scratch = [Slot("uint32* marks"), Slot("int64* ends")]
-        return [*operands, *scratch, *[Slot("int64* mailbox")] * self.waits, *self.results]
+        mailbox = [Slot("int64* cell"), Slot("uint64* running")] * self.waits
+        return [*operands, *scratch, *mailbox, *self.results]
 
     @property
     def mailbox(self) -> str:
-        return "p.mailbox" if self.waits else "nullptr"
+        return "{p.cell, p.running}" if self.waits else "{}"
 
 
 def plan_select(call: Call, program: Program, form: Form) -> Plan:
@@ -66,6 +68,8 @@ def plan_select(call: Call, program: Program, form: Form) -> Plan:
     if not shape and form.arrangement == "axes":
         raise ValueError("x is 0-d and so has no axes; use flatnonzero, or reshape it to (1,)")
     size = prod(shape)
+    if size > _MOST_ELEMENTS:
+        raise ValueError(f"x has {size} elements; expected at most {_MOST_ELEMENTS}")
     indexed = (size,) if form.arrangement == "flat" else shape
     if size and max(indexed, default=0) - 1 > form.dtype.bounds[1]:
         raise OverflowError(
@@ -123,7 +127,7 @@ def _marking(
         mark = _mark_kernel(program, tile, walk.modes, "mark(", "p.marks", frame)
         threads = (extents[axis], ceil_div(width, _WORD), prod(extents[axis + 1 :]))
         layout = pack_layout((*shape_fields(threads, bits), width, *walk.fields), bits)
-        tally = _helper_kernel("tally_words", "p.marks, p.ends", _THREADS, frame)
+        tally = _helper_kernel("tally_words", f"p.marks, p.ends, {frame.mailbox}", _THREADS, frame)
         return [
             Launch(mark, layout, ceil_div(prod(threads), _THREADS), _THREADS),
             Launch(tally, pack_layout([ceil_div(size, _WORD)], bits), tiles, _THREADS),
@@ -158,7 +162,7 @@ def _mark_kernel(
 
 
 @lru_cache(maxsize=256)
-def _helper_kernel(function: str, arrays: str, threads: int, frame: _Frame) -> Kernel:
+def _helper_kernel(function: str, arguments: str, threads: int, frame: _Frame) -> Kernel:
     return make_kernel(
         function,
         headers=["skeletons/select.cuh"],
@@ -166,7 +170,7 @@ def _helper_kernel(function: str, arrays: str, threads: int, frame: _Frame) -> K
         layout=["Index size"],
         slots=frame.slots(),
         bounds=f"{threads}",
-        body=[f"{function}(p.size, {arrays}, {frame.mailbox});"],
+        body=[f"{function}(p.size, {arguments});"],
     )
 
 
