@@ -5,6 +5,7 @@ from functools import lru_cache
 from math import prod
 
 Ints = tuple[int, ...]
+Merged = tuple[Ints, list[Ints]]  # The extents of some axes, and each array's strides along them.
 
 MOST_AXES = 32
 PACK_BYTES = 16  # The widest access that a thread can make.
@@ -73,11 +74,8 @@ def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
     return tuple(strides)
 
 
-def merge_axes(axes: Sequence[int], shape: Ints, arrays: Sequence[Ints]) -> tuple[Ints, list[Ints]]:
-    """Walks `axes`, innermost first, as the fewest axes that all `arrays` allow, and at least one.
-
-    Returns their extents, and each array's strides along them.
-    """
+def merge_axes(axes: Sequence[int], shape: Ints, arrays: Sequence[Ints]) -> Merged:
+    """Walks `axes`, innermost first, as the fewest axes that `arrays` allow, and at least one."""
     extents: list[int] = []
     kept: list[int] = []
     for axis in axes:

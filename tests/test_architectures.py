@@ -96,7 +96,8 @@ def test_rows_in_one_block(assert_builds):
 
     ck.rms_norm(f16(96, 999).T)
     ck.embedding_rms_norm(f16(30, 768), zeros(int, 30), mode="fill")
-    assert_builds("Route::kSlab", "cukern_embedding_rms_norm")
+    ck.rms_norm(f32(2048, 16).T)
+    assert_builds("Route::kSlab", "kMeasuring = 0", "cukern_embedding_rms_norm")
 
 
 def test_rows_in_many_blocks(assert_builds):
@@ -130,7 +131,7 @@ def test_pad(assert_builds):
     ck.pad(zeros("c16", 100)[::2], 3, "wrap")
 
     modes = ("Constant", "Edge", "Reflect", "Symmetric", "Wrap")
-    assert_builds(*[f"PadMode::k{mode}" for mode in modes])
+    assert_builds("gather_packs", "move_packs", *[f"PadMode::k{mode}" for mode in modes])
 
 
 def test_select(assert_builds):

@@ -206,6 +206,7 @@ NORM_CASES = [
     (ONE_PASS, "layer_norm", F32, (2, 48, 9), 1, transposed),
     (ONE_PASS, "layer_norm", F32, (4, 7, 8), (0, 2), dense),
     (BY_ROWS, "layer_norm", BF16, (3, WIDEST + 8), -1, dense),
+    (f"{BY_ROWS} Scope::kGrid", "layer_norm", F32, (9, WIDEST + 8), -1, transposed),
     (f"{BY_ROWS}_merge Scope::kGrid", "rms_norm", F32, (600_000,), -1, dense),
     (BY_ROWS, "layer_norm", F16, (2, 96, 4, 8), 1, dense),
 ]

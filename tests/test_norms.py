@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cukern as ck
+from cukern._skeletons.row_routes import SLAB_WIDTH
 from tests.support.accuracy import assert_identical
 from tests.support.arrays import (
     FLOATS,
@@ -20,7 +21,7 @@ from tests.support.arrays import (
 )
 from tests.support.errors import assert_refused
 from tests.support.norms import assert_is_norm
-from tests.support.plans import SCOPES, first_width
+from tests.support.plans import SCOPES, features, first_width
 
 each_norm = pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
@@ -247,6 +248,22 @@ def test_a_rows_bits_do_not_depend_on_its_layout(device, rng, lay, width):
     actual = run(device, "layer_norm", lay(x), lay(weight), lay(weight))
 
     assert_identical(actual, run(device, "layer_norm", x, weight, weight))
+
+
+@pytest.mark.parametrize("scope", SCOPES[1:])
+def test_long_transposed_rows_keep_their_bits_in_place(device, rng, launches, scope):
+    width = first_width(scope, 4) + SLAB_WIDTH
+    x, residual = (random(rng, (9, width), np.float32) for _ in range(2))
+    x[1], x[2] = x[1] + 1000, x[2] * 1e30  # These need a further pass.
+    weight = random(rng, width, np.float32)
+    expected = run(device, "add_layer_norm", x, residual, weight)
+    pair = tuple(device.put(transposed(array)) for array in (x, residual))
+
+    ck.add_layer_norm(*pair, device.put(weight), out=pair)
+
+    assert "kAcross = true" in features(launches[-1:])
+    for actual, wanted in zip(pair, expected):
+        assert_identical(device.get(actual), wanted)
 
 
 @pytest.mark.parametrize("which", ["x", "residual", "weight", "bias", "normed", "sum"])

@@ -3,6 +3,8 @@
 The thresholds are found by scanning, so these tests follow any retuning.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -39,11 +41,12 @@ def test_strategies_along_a_row_cover_it_with_a_legal_launch(itemsize, cluster_b
         assert strategy.scope == "Warp" or strategy.members == WARP
 
 
-@pytest.mark.parametrize("rows", [1, 2, 3, 17, 64, 1000, 10**6])
+@pytest.mark.parametrize("rows", [1, 2, 3, 17, 64, 1001, 10**6])
 @pytest.mark.parametrize("itemsize", [1, 2, 4, 8, 16])
-def test_strategies_across_rows_cover_them_with_a_legal_launch(itemsize, rows):
+@pytest.mark.parametrize("held", [False, True])
+def test_strategies_across_rows_cover_them_with_a_legal_launch(itemsize, rows, held):
     for width in WIDTHS:
-        strategy = across(width, rows, itemsize)
+        strategy = across(width, rows, itemsize, held, run=rows)
 
         assert_is_legal(strategy, width, 1, 1)
         assert strategy.lanes * itemsize <= PACK_BYTES
@@ -74,18 +77,23 @@ def both_sides(choose, widths):
 
 WHOLE_PACKS = both_sides(lambda width: along(width, 2, 16), range(8, 600_000, 8))
 ODD = both_sides(lambda width: along(width, 2, 16), range(1, 2000, 2))
-ACROSS = both_sides(lambda width: across(width, 72, 2), range(1, 5000))
+LONG_ODD = both_sides(lambda width: along(width, 2, 16), range(140_001, 240_000, 2))
+ACROSS = [
+    (width, rows)
+    for rows, most in [(72, 5000), (71, 520)]
+    for width in both_sides(partial(across, rows=rows, itemsize=2, run=rows), range(1, most))
+]
 
 
-@pytest.mark.parametrize("width", WHOLE_PACKS + ODD)
+@pytest.mark.parametrize("width", WHOLE_PACKS + ODD + LONG_ODD)
 def test_rows_are_right_on_both_sides_of_each_threshold(device, rng, width):
     x = random(rng, (131 if width < 1000 else 2, width), bfloat16)
 
     assert_is_norm(device.get(ck.layer_norm(device.put(x))), "layer_norm", x)
 
 
-@pytest.mark.parametrize("width", ACROSS)
-def test_columns_are_right_on_both_sides_of_each_threshold(device, rng, width):
-    x = random(rng, (width, 72), np.float16)
+@pytest.mark.parametrize("shape", ACROSS, ids=str)
+def test_columns_are_right_on_both_sides_of_each_threshold(device, rng, shape):
+    x = random(rng, shape, np.float16)
 
     assert_is_norm(device.get(ck.layer_norm(device.put(x), axis=0)), "layer_norm", x, axis=0)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import cukern as ck
+from cukern._skeletons.row_routes import SLAB_WIDTH
 from tests.support.accuracy import assert_identical
 from tests.support.arrays import flipped, laid_out, random, shifted, sliced, stepped, transposed
 from tests.support.norms import assert_is_norm, gathered_sum
@@ -95,12 +96,14 @@ def check_add_layer_norm(device, rng, shape, axis, lay=aligned):
     ("Scope::kBlock, Route::kStaged", *along("Block", 1001), shifted),
     ("Scope::kBlock, Access::kReversed", *along("Block", 1001), flipped),
     ("Scope::kWarp, Route::kSlab, SlabTiles", (301, 101), -1, transposed),
-    ("Scope::kBlock, Route::kSlab", (301, first_width("Block", 4) + 1001), -1, transposed),
+    ("Scope::kBlock, Route::kSlab", (301, first_width("Block", 4) + 1), -1, transposed),
+    ("Route::kSlab, kMeasuring = 0, kAcross = true", (301, SLAB_WIDTH + 1), -1, transposed),
     ("Scope::kWarp, Lookahead", (2001, 13), -1, aligned),
-    ("Scope::kGrid", *along("Grid", 1), aligned),
+    ("Scope::kGrid, WholeBlock", (2, 600_001), -1, aligned),
     ("Scope::kWarp, kAcross = true", (7, 300), 0, aligned),
-    ("Scope::kBlock, kAcross = true", *across("Block", 45), aligned),
-    ("Scope::kGrid, kAcross = true", *across("Grid", 20), aligned),
+    ("Scope::kBlock, kAcross = true", *across("Block", 44), aligned),
+    ("kLanes = 1, kAcross = true", (2, 300, 49), 1, aligned),
+    ("Scope::kGrid, kAcross = true, QuarterWarp", *across("Grid", 20), aligned),
 )
 def test_rows(device, rng, launches, reaches, shape, axis, lay):
     check_add_layer_norm(device, rng, shape, axis, lay)
@@ -112,6 +115,7 @@ def test_rows(device, rng, launches, reaches, shape, axis, lay):
     "shape, axis",
     ("Scope::kCluster", *along("Cluster")),
     ("Scope::kCluster, Route::kStaged", *along("Cluster", 1)),
+    ("Scope::kCluster, Access::kShifted", (2, 100_001), -1),  # With more packs to a thread.
 )
 def test_rows_in_clusters(device, rng, runtime, launches, reaches, shape, axis):
     if runtime.target.cluster_blocks == 1:
@@ -161,7 +165,8 @@ def test_counts(device, rng, launches, reaches, shape, axis):
 
 @cases(
     "mode, shape, widths, lay",
-    ("PadMode::kConstant", "constant", (9, 1001), ((1, 2), (3, 40)), aligned),
+    ("gather_packs", "constant", (301, 6), ((1, 0), (2, 1)), shifted),
+    ("PadMode::kConstant, move_packs", "constant", (9, 1001), ((1, 2), (3, 40)), aligned),
     ("PadMode::kEdge", "edge", (20, 30, 3), ((1, 1), (2, 2), (0, 0)), shifted),
     ("PadMode::kReflect, Access::kShifted", "reflect", (9, 1001), ((0, 0), (200, 200)), sliced),
     ("PadMode::kSymmetric, Access::kReversed", "symmetric", (9, 101), ((20, 1), (3, 300)), flipped),

@@ -54,6 +54,7 @@ enum class Fold {
   kOverZeros,  // The terms are held and a zero adds nothing, so zeros may stand past the row's end.
 };
 
+using QuarterWarp = Group<kWarpSize / 4, 1, false>;
 using HalfWarp = Group<kWarpSize / 2, 1, false>;
 using WholeBlock = Group<kWarpSize, 1, true>;
 

@@ -48,7 +48,9 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   static constexpr int kWarpColumns = kStep * kPacks;
 
   // Packs of one element that every width of the class fills.
-  static constexpr int kWholePacks = kLanes == 1 && kMembers > 1 && !kAcross ? kPacks / 2 : 0;
+  static constexpr int kWholePacks = kLanes > 1 || kScope != Scope::kWarp || kAcross ? 0
+                                     : kMembers == 1 ? kPacks * 2 / 3
+                                                     : kPacks / 2;
 
   using Base = TileBase<RowTile, kLanes, kPacks, Config::kPackedRank, Config::kOuterRank>;
   using RowGroup = Group<kMembers, kAcross ? kWarpSize / kMembers : 1, kScope != Scope::kWarp,
@@ -87,8 +89,9 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
   __device__ void for_each_pack(Visit visit) const {
 #pragma unroll
     for (int pack = 0; pack < kPacks; ++pack) {
-      // Packs of one element are many and serve a wide class of widths, so skip the empty ones.
-      if (kLanes == 1 && pack % 2 == 0 && pack > kWholePacks && pack * kMembers >= width()) break;
+      // Where threads share a row by elements, the class of widths is wide, so skip empty packs.
+      constexpr bool kSkips = kLanes == 1 && kMembers > 1;
+      if (kSkips && pack % 2 == 0 && pack > kWholePacks && pack * kMembers >= width()) break;
       visit(pack);
     }
   }
@@ -171,11 +174,11 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
 
   // ---- Statistics
 
-  // The `kIndex`th statistic of the program, for each of the thread's rows. Only Scope::kGrid uses
-  // the scratch arrays, which hold a partial for each chunk and for each row.
+  // The `kIndex`th statistic of the program, for each of the thread's rows. The scratch arrays pass
+  // a partial for each chunk, and one for each row, to later launches.
   template <int kIndex, class Statistic, class Terms, class Partial = typename Statistic::Partial>
   __device__ auto measure(const Statistic& statistic, const Terms& terms,
-                          void* chunk_scratch = nullptr, const void* row_scratch = nullptr) const {
+                          void* chunk_scratch = nullptr, void* row_scratch = nullptr) const {
     Array<Partial, kRows> partials = {};
     if constexpr (kScope != Scope::kGrid) {
       partials = statistic.measure(*this, terms);
@@ -183,6 +186,11 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
         const int blocks = geometry_.chunks.value;
         const Partial* all = Cluster::gather<kIndex>(partials[0], chunk_, blocks);
         partials[0] = Statistic::template merge<HalfWarp>(all, blocks);
+      }
+      if (Config::kMeasuring >= 0 && chunk_ == 0) {
+        lead_each_row([&](int index, Index row) {
+          static_cast<Partial*>(row_scratch)[row] = partials[index];
+        });
       }
     } else if constexpr (kIndex == Config::kMeasuring) {
       partials = statistic.measure(*this, terms);
@@ -344,12 +352,15 @@ class RowTile : public TileBase<RowTile<Config>, Config::kLanes, Config::kPacks,
 
 // Merges the partials of each row's chunks, after a launch with Scope::kGrid has measured them.
 //
-// Work      One block for each row.
-template <class Statistic, class Partial = typename Statistic::Partial>
-__device__ void merge_chunks(const void* chunk_scratch, Index chunks, void* row_scratch) {
-  const Partial* partials = static_cast<const Partial*>(chunk_scratch) + Index(blockIdx.x) * chunks;
-  const Partial merged = Statistic::template merge<WholeBlock>(partials, chunks);
-  if (threadIdx.x == 0) static_cast<Partial*>(row_scratch)[blockIdx.x] = merged;
+// Work      One `Group` for each row: a WholeBlock or a QuarterWarp.
+template <class Statistic, class Group, class Partial = typename Statistic::Partial>
+__device__ void merge_chunks(const void* chunk_scratch, Index rows, Index chunks,
+                             void* row_scratch) {
+  const Index row = Index(blockIdx.x) * (blockDim.x / Group::size()) + threadIdx.x / Group::size();
+  const Partial* partials =
+      static_cast<const Partial*>(chunk_scratch) + smaller(row, rows - 1) * chunks;
+  const Partial merged = Statistic::template merge<Group>(partials, chunks);
+  if (Group::rank() == 0 && row < rows) static_cast<Partial*>(row_scratch)[row] = merged;
 }
 
 }  // namespace cukern

@@ -1,34 +1,49 @@
 """Plans for the row skeleton."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import prod
+from typing import NamedTuple
 
 from cukern._layout import (
     PACK_BYTES,
     WARP,
     Ints,
+    Merged,
     ceil_div,
     divisor,
     memory_order,
     merge_axes,
     shape_fields,
 )
-from cukern._plan import ArraySpec, Call, Launch, Plan
+from cukern._plan import ArraySpec, Call, Launch, Plan, Target
 from cukern._program.codegen import Mode
 from cukern._program.kernel import pack_layout
 from cukern._program.program import Program
 from cukern._skeletons import row_loops, row_routes, row_strategy
 from cukern._skeletons.operands import array_operand, index_bits, mode_of, result_specs, strides_in
 from cukern._skeletons.row_kernel import (
-    MERGE_THREADS,
     Config,
     Frame,
     is_bare_statistic,
-    merge_kernel,
+    merge_launch,
     row_kernel,
 )
 from cukern._skeletons.row_routes import Rows
 from cukern._skeletons.row_strategy import MOST_WARPS, Strategy
+
+
+class _Work(NamedTuple):
+    """What the launches of one plan have in common."""
+
+    program: Program
+    frame: Frame
+    target: Target
+    arrays: list[ArraySpec]  # The inputs, then the results.
+    tables: list[ArraySpec]
+    rows: Merged
+    columns: Merged
+    bits: int
 
 
 def plan_rows(
@@ -69,26 +84,58 @@ def plan_rows(
     rows = merge_axes(row_axes, shape, strides)
     columns = merge_axes([axis for axis in order if axis in axes], shape, strides)
     height, width = prod(rows[0]), prod(columns[0])
+    tables = [array_operand(call, slot) for slot in program.tables]
+    most = max([height * max(width, 1), *[table.shape[0] for table in tables]])
+    bits = index_bits(most, arrays + tables)
+    launch = partial(
+        _launch, _Work(program, frame, call.target, arrays, tables, rows, columns, bits)
+    )
 
     itemsize = _itemsize(program)
     across = _runs_across(program, shape, axes, order, rows[0], itemsize)
-    strategy = _strategy(call, program, across, height, width, itemsize)
+    strategy = _strategy(call, program, across, rows[0], width, itemsize)
+    # Stores need not follow the order of the sums, if they have a launch of their own.
+    crosses = not (across or tables) and row_routes.would_scatter(rows, columns, itemsize)
+    # The first of two results may be stored before the weights are read.
+    in_place = tuple(views) if len(results) == 1 else program.measured
+    if strategy.scope != "Grid" and not crosses:
+        return Plan(results, (launch(strategy, across),), (), program.checks, in_place)
+
+    launches = []
+    chunks = strategy.chunks
+    if strategy.scope == "Grid":
+        for index in range(len(program.statistics)):
+            launches.append(launch(strategy, across, index))
+            launches.append(merge_launch(program, index, height, chunks, bits, frame))
+    else:
+        launches.append(launch(strategy, across, 0))
+    if crosses:
+        launches.append(launch(row_strategy.storing_across(width, height, itemsize), True))
+    elif not is_bare_statistic(program):
+        launches.append(launch(strategy, across))
+    scratch = [height * chunks * max(s.partial_bytes for s in program.statistics)]
+    scratch += [height * statistic.partial_bytes for statistic in program.statistics]
+    return Plan(results, tuple(launches), tuple(scratch), program.checks, in_place)
+
+
+def _launch(work: _Work, strategy: Strategy, across: bool, measuring: int = -1) -> Launch:
+    program, frame, target, arrays, tables, rows, columns, bits = work
     scope, lanes, packs, members, warps, chunks, ragged = strategy
+    height, width = prod(rows[0]), prod(columns[0])
     (packed_extents, packed), (outer_extents, outer) = (
         (rows, columns) if across else (columns, rows)
     )
     modes = [mode_of(a, lanes, packed_extents, p, o) for a, p, o in zip(arrays, packed, outer)]
-    for i, per_row in enumerate(program.per_row, len(inputs)):
+    for i, per_row in enumerate(program.per_row, len(program.arrays)):
         if per_row:
             modes[i] = Mode("Strided", "PerRow")
+        elif measuring >= 0:  # Nothing is stored, so nothing needs shared memory.
+            modes[i] = Mode("Uniform", "Linear")
 
-    tables = [array_operand(call, slot) for slot in program.tables]
-    most = max([height * max(width, 1), *[table.shape[0] for table in tables]])
-    bits = index_bits(most, arrays + tables)
     if across:
         shared, grid = row_routes.UNSHARED, row_loops.unlooped(height, strategy, lanes)
     else:
-        described = Rows(program, arrays, outer, height, width, strategy, call.target)
+        described = Rows(program, arrays, outer, height, width, strategy, target)
         shared = row_routes.reroute(described, modes)
         grid = row_loops.choose(described, modes, shared)
 
@@ -107,38 +154,17 @@ def plan_rows(
         WARP * _most_warps(strategy, across),
         shared.staging_bytes,
     )
-
-    def launch(measuring: int = -1) -> Launch:
-        kernel = row_kernel(program, config, tuple(modes), bits, frame, measuring, grid.loop)
-        cluster_blocks = chunks if scope == "Cluster" else 1
-        return Launch(kernel, layout, grid.blocks, warps * WARP, cluster_blocks, shared.bytes)
-
-    # The first of two results may be stored before the weights are read.
-    in_place = tuple(views) if len(results) == 1 else program.measured
-    if scope != "Grid":
-        return Plan(results, (launch(),), (), program.checks, in_place)
-
-    launches = []
-    merge_threads = min(ceil_div(chunks, WARP) * WARP, MERGE_THREADS)
-    for index in range(len(program.statistics)):
-        merge = merge_kernel(program, index, bits, frame)
-        launches += [
-            launch(index),
-            Launch(merge, pack_layout([chunks], bits), height, merge_threads),
-        ]
-    if not is_bare_statistic(program):
-        launches.append(launch())
-    scratch = [height * chunks * max(s.partial_bytes for s in program.statistics)]
-    scratch += [height * statistic.partial_bytes for statistic in program.statistics]
-    return Plan(results, tuple(launches), tuple(scratch), program.checks, in_place)
+    kernel = row_kernel(program, config, tuple(modes), bits, frame, measuring, grid.loop)
+    cluster_blocks = chunks if scope == "Cluster" else 1
+    return Launch(kernel, layout, grid.blocks, warps * WARP, cluster_blocks, shared.bytes)
 
 
 def _strategy(
-    call: Call, program: Program, across: bool, height: int, width: int, itemsize: int
+    call: Call, program: Program, across: bool, rows: Ints, width: int, itemsize: int
 ) -> Strategy:
-    first = program.statistics[0]
+    first, height = program.statistics[0], prod(rows)
     if across:
-        return row_strategy.across(width, height, itemsize, held=first.passes > 1)
+        return row_strategy.across(width, height, itemsize, first.passes > 1, rows[0])
     if height == 1 and first.dtype.kind != "f":
         return row_strategy.alone(width, itemsize)
     # A row that is read once has no use for a cluster.

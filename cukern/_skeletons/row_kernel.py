@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from cukern._plan import Kernel
+from cukern._layout import WARP, ceil_div
+from cukern._plan import Kernel, Launch
 from cukern._program.codegen import Mode, Writer, operand_slots
-from cukern._program.kernel import Slot, cuda_bool, make_kernel, unread
+from cukern._program.kernel import Slot, cuda_bool, make_kernel, pack_layout, unread
 from cukern._program.program import Program
 from cukern._skeletons.row_loops import Loop
 
 MERGE_THREADS = 512
+FEW_CHUNKS = 64  # A block for each row would spend longer starting than merging them.
 _REGISTERS = 65536  # In a multiprocessor.
 
 
@@ -29,7 +31,8 @@ class Config(NamedTuple):
     staging_bytes: int  # For each warp.
 
     def declarations(self, measuring: int = -1) -> list[str]:
-        """With Scope::kGrid, a launch takes the statistic `measuring`, or for -1 stores."""
+        """A launch stores if `measuring` is -1. Otherwise it leaves statistics in scratch memory:
+        with Scope::kGrid the one of that number, and with any other scope all of them."""
         return [
             "struct Config {",
             f"  static constexpr Scope kScope = Scope::k{self.scope};",
@@ -60,13 +63,13 @@ def is_bare_statistic(program: Program) -> bool:
     return program.results == (program.statistics[-1],)
 
 
-def _slots(program: Program, grid: bool, frame: Frame) -> list[Slot]:
+def _slots(program: Program, split: bool, frame: Frame) -> list[Slot]:
     def skip(count: int) -> list[Slot]:
         return [unread(len(slots) + i) for i in range(count)]
 
     slots = operand_slots(program)
     slots += skip(frame.before_scratch)
-    if grid:
+    if split:
         slots += [Slot("void* chunk_partials")]
         slots += [Slot(f"void* row_partials{i}") for i in range(len(program.statistics))]
     slots += skip(frame.before_results)
@@ -101,10 +104,10 @@ def row_kernel(
     measuring: int,
     loop: Loop | None,
 ) -> Kernel:
-    grid = config.scope == "Grid"
+    split = config.scope == "Grid" or measuring >= 0
     writer = Writer(program, modes)
     scratch = [f"p.chunk_partials, p.row_partials{i}" for i in range(len(program.statistics))]
-    writer.compute_and_store(scratch if grid else (), defer=config.lanes > 1 and config.packs > 4)
+    writer.compute_and_store(scratch if split else (), defer=config.lanes > 1 and config.packs > 4)
     body = loop.around(writer) if loop else writer.lines
     return make_kernel(
         program.name,
@@ -112,22 +115,37 @@ def row_kernel(
         bits=bits,
         types=config.declarations(measuring),
         layout=[*writer.layout(), *([f"{loop.kind} loop"] if loop else [])],
-        slots=_slots(program, grid, frame),
+        slots=_slots(program, split, frame),
         bounds=_bounds(program, config, modes),
         body=[*["Cluster::open();"] * (config.scope == "Cluster"), *body],
     )
 
 
+def merge_launch(
+    program: Program, index: int, rows: int, chunks: int, bits: int, frame: Frame
+) -> Launch:
+    """Turns each row's partials of a statistic into one."""
+    if chunks <= FEW_CHUNKS:
+        group, blocks, threads = "QuarterWarp", ceil_div(rows * WARP // 4, 256), 256
+    else:
+        group, blocks, threads = "WholeBlock", rows, min(chunks + -chunks % WARP, MERGE_THREADS)
+    kernel = _merge_kernel(program, index, group, bits, frame)
+    return Launch(kernel, pack_layout([rows, chunks], bits), blocks, threads)
+
+
 @lru_cache(maxsize=256)
-def merge_kernel(program: Program, index: int, bits: int, frame: Frame) -> Kernel:
+def _merge_kernel(program: Program, index: int, group: str, bits: int, frame: Frame) -> Kernel:
     statistic = program.statistics[index]
     target = "p.y0" if is_bare_statistic(program) else f"p.row_partials{index}"
     return make_kernel(
         f"{program.name}_merge",
         headers=["skeletons/row.cuh", statistic.header],
         bits=bits,
-        layout=["Index chunks"],
+        layout=["Index rows, chunks"],
         slots=_slots(program, True, frame),
         bounds=f"{MERGE_THREADS}",
-        body=[f"merge_chunks<{statistic.kind}>(p.chunk_partials, p.chunks, {target});"],
+        body=[
+            f"merge_chunks<{statistic.kind}, {group}>(",
+            f"    p.chunk_partials, p.rows, p.chunks, {target});",
+        ],
     )

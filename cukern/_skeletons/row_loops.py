@@ -8,7 +8,7 @@ from cukern._program.codegen import Mode, Writer
 from cukern._skeletons.row_routes import Rows, Shared
 from cukern._skeletons.row_strategy import Strategy
 
-LOOKAHEAD_BYTES = 3 << 20  # What the memory delivers in a microsecond or two.
+LOOKAHEAD_BYTES = 2 << 20  # What the memory delivers within a microsecond.
 
 
 class Loop(NamedTuple):

@@ -1,9 +1,10 @@
 """Which arrays of a row kernel pass through shared memory, where packs run along the rows."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
-from cukern._layout import PACK_BYTES, WARP, Ints, ceil_div
+from cukern._layout import PACK_BYTES, WARP, Ints, Merged, ceil_div
 from cukern._plan import ArraySpec, Target
 from cukern._program.codegen import Mode
 from cukern._program.program import Program
@@ -13,6 +14,8 @@ _STATIC_BYTES = 8 << 10  # More than any row kernel declares.
 # A slab has enough rows for runs of RUN_BYTES across them, if slabs then take at most ROOMY_BYTES.
 # For runs of LEAST_RUN_BYTES they may take all there is.
 RUN_BYTES, LEAST_RUN_BYTES, ROOMY_BYTES = 64, 16, 48 << 10
+SECTOR_BYTES = 32
+SLAB_WIDTH = ROOMY_BYTES // SECTOR_BYTES
 
 
 class Rows(NamedTuple):
@@ -51,6 +54,16 @@ def room_in(target: Target) -> int:
 def staging_bytes(thread_bytes: int) -> int:
     """The size of a warp's `Staging`."""
     return _whole_packs(WARP * thread_bytes) + PACK_BYTES
+
+
+def would_scatter(rows: Merged, columns: Merged, itemsize: int) -> bool:
+    """Whether the last array is transposed, and its rows so long that a block could write only a
+    part of each sector."""
+    (heights, downs), (widths, alongs) = rows, columns
+    if downs[-1][0] != 1 or alongs[-1][0] <= 1 or heights[0] * itemsize < SECTOR_BYTES:
+        return False
+    slabs = max([steps[0] for steps in downs].count(1) - 1, 1)  # The last takes over another's.
+    return slabs * prod(widths) > SLAB_WIDTH
 
 
 def reroute(rows: Rows, modes: list[Mode]) -> Shared:

@@ -34,8 +34,11 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     lanes = PACK_BYTES // itemsize
     if width % lanes and width <= ELEMENT_PACKS * WARP:
         # A narrow row would leave too much of its last pack empty.
-        packs, warps = (12, 8) if width <= ELEMENT_PACKS else (ELEMENT_PACKS, SHARED_BLOCK_WARPS)
-        return Strategy("Warp", 1, packs, ceil_pow2(ceil_div(width, packs)), warps)
+        if width <= ELEMENT_PACKS:
+            packs = min([packs for packs in (1, 2, 4, 8, 12, 16, ELEMENT_PACKS) if packs >= width])
+            return Strategy("Warp", 1, packs, 1, 2 * SHARED_BLOCK_WARPS)
+        members = ceil_pow2(ceil_div(width, ELEMENT_PACKS))
+        return Strategy("Warp", 1, ELEMENT_PACKS, members, SHARED_BLOCK_WARPS)
 
     count = max(ceil_div(width, lanes), 1)
     if count == 1:  # Blocks start at a limited rate, so none may be tiny.
@@ -55,6 +58,12 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
         ]
         # A row takes as long as a thread's packs do, and so many rows are resident at a time.
         return min(fitting, key=lambda block: block.packs / (RESIDENT_WARPS // block.warps))
+    for blocks in (8, 16):
+        # Realigning takes registers, so an odd row does better with half as many threads.
+        packs = ceil_div(count, blocks * CHUNK_WARPS * WARP)
+        if width % lanes and 10 <= packs <= 14 and blocks <= cluster_blocks:
+            chunks = ceil_div(count, packs * CHUNK_WARPS * WARP)
+            return Strategy("Cluster", lanes, packs, WARP, CHUNK_WARPS, chunks)
     sizes = [size for size in (8, 4, MOST_WARPS) if warps <= size * cluster_blocks]
     if not sizes:
         return Strategy("Grid", lanes, 8, WARP, CHUNK_WARPS, ceil_div(warps, CHUNK_WARPS))
@@ -71,23 +80,48 @@ def alone(width: int, itemsize: int) -> Strategy:
     return Strategy("Grid", lanes, 8, WARP, CHUNK_WARPS, ceil_div(warps, 2 * CHUNK_WARPS))
 
 
-def across(width: int, rows: int, itemsize: int, held: bool = True) -> Strategy:
-    """For packs that hold one column of several rows, where those lie side by side in memory.
+def across(width: int, rows: int, itemsize: int, held: bool = True, run: int = 0) -> Strategy:
+    """For packs that hold one column of several rows, which lie side by side in each `run`.
 
     A row that is `held` for a second pass needs registers for its statistics as well.
     """
-    lanes = min(PACK_BYTES // itemsize, ceil_pow2(rows), 4 if held else PACK_BYTES)
+    lanes = _lanes_across(rows, itemsize, held)
+    if held and run % lanes and run > WARP and WARP < width <= 512 and itemsize < 8:
+        # Realigning such short packs would cost more than they save.
+        members = ceil_div(width, 16 * MOST_WARPS)
+        return Strategy("Block", 1, 16, members, ceil_div(width, 16 * members))
+
     packs = 4 if width <= 4 else 8 if width <= 32 or (held and itemsize > 2) else 16
+    packs = 32 if width > 512 and not held else packs
     threads = max(ceil_div(width, packs), 1)  # For each row.
-    # The fewer members, the longer the runs that a warp reads.
-    least = max(WARP // ceil_pow2(ceil_div(rows, lanes)), 1)
+    least = _least_members(rows, lanes)
     fewest = max(least, 4)
     if threads <= fewest:
         return Strategy("Warp", lanes, packs, ceil_pow2(threads), SHARED_BLOCK_WARPS)
-    for members, most_warps in ((1, 6), (4, 12 if held else 8), (8, 16), (lanes * itemsize, 16)):
+    # Only to save a second read is it worth shortening the runs further.
+    blocks = [(1, 6), (4, 12), (8, 16), (lanes * itemsize, 16)] if held else [(1, 6), (4, 8)]
+    for members, most_warps in blocks:
         members = max(members, least)
         if threads <= members * most_warps:
             return Strategy("Block", lanes, packs, members, ceil_div(threads, members))
-    return Strategy(
-        "Grid", lanes, packs, fewest, CHUNK_WARPS, ceil_div(threads, fewest * CHUNK_WARPS)
-    )
+    return _grid(width, lanes, packs, fewest)
+
+
+def storing_across(width: int, rows: int, itemsize: int) -> Strategy:
+    """For a launch that is given the rows' statistics."""
+    lanes = _lanes_across(rows, itemsize, held=True)
+    return _grid(width, lanes, 4, _least_members(rows, lanes))
+
+
+def _lanes_across(rows: int, itemsize: int, held: bool) -> int:
+    return min(PACK_BYTES // itemsize, ceil_pow2(rows), 4 if held else PACK_BYTES)
+
+
+def _least_members(rows: int, lanes: int) -> int:
+    """The fewer members, the longer the runs that a warp reads, while it has rows for its seats."""
+    return max(WARP // ceil_pow2(ceil_div(rows, lanes)), 1)
+
+
+def _grid(width: int, lanes: int, packs: int, members: int) -> Strategy:
+    chunks = ceil_div(width, packs * members * CHUNK_WARPS)
+    return Strategy("Grid", lanes, packs, members, CHUNK_WARPS, chunks)

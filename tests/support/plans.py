@@ -11,7 +11,8 @@ SCOPES = ("Warp", "Block", "Cluster", "Grid")
 def features(launches):
     """The words of the launched kernels' source that name a strategy, such as "Scope::kWarp"."""
     pattern = r"\b(?:Access|Route|Scope|PadMode)::k\w+|\w+Tile\b|\w+(?= loop;)"
-    pattern += "|kAcross = true|Index = long long"
+    pattern += r"|kAcross = true|kLanes = 1\b|kMeasuring = 0|Index = long long"
+    pattern += r"|\w+_packs|QuarterWarp|WholeBlock"
     found = set()
     for launch in launches:
         found |= {launch.kernel.name, *re.findall(pattern, launch.kernel.source)}
