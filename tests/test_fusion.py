@@ -365,6 +365,20 @@ def test_gated_rms_norm(device, rng):
     assert_same(actual, [normed * on(device, ck.silu, gate), gate])
 
 
+@pytest.mark.parametrize("lay", [np.array, arrays.transposed], ids=arrays.name_of)
+@pytest.mark.parametrize("width", [700, 8192])
+def test_several_results_after_a_norm_may_each_read_its_input_again(device, rng, lay, width):
+    x, y = (lay(random(rng, (70, width), "f4")) for _ in range(2))
+
+    def several(norm, x, y):
+        normed = norm(x + y)
+        return (last := normed * x), normed - x, last, normed + y
+
+    actual = on(device, ck.fuse(functools.partial(several, ck.rms_norm)), x, y)
+
+    assert_same(actual, several(functools.partial(on, device, ck.rms_norm), x, y))
+
+
 @pytest.mark.parametrize("scope", ["Warp", "Grid"])
 def test_results_of_different_shapes_around_a_norm(device, rng, scope):
     x, column = random(rng, first_width(scope, 4), "f4"), random(rng, (2, 1), "f4")

@@ -62,7 +62,7 @@ class Writer:
         """Writes the whole program. `scratch` has further arguments for each statistic.
 
         Stores wait until after the next statistic, so that all loads can be in flight together.
-        With `defer`, the last result is never held whole.
+        With `defer`, the results that follow the last one, and feed nothing, are never held whole.
         """
         program = self.program
         reread = {statistic.args[0] for statistic in program.statistics if statistic.passes > 1}
@@ -75,8 +75,7 @@ class Writer:
                 self._measure(value, index, f", {scratch[index]}" if scratch else "")
                 self._store_held(unstored)
             if value not in self._held and (value in reread or value in unstored.values()):
-                last = value is program.values[-1] and len(unstored) == 1
-                self._hold(value, defer and last and not program.per_row[min(unstored)])
+                self._hold(value, defer and self._is_final(value))
         self._store_held(unstored)
 
     def call(self, opening: str, value: Value, closing: str) -> None:
@@ -110,6 +109,16 @@ class Writer:
             "  };",
             f"}}{closing}",
         ]
+
+    def _is_final(self, value: Value) -> bool:
+        """Whether all that is left to do with `value` is one store, of whole rows."""
+        program = self.program
+        later = program.values[self._numbers[value] + 1 :]
+        if any([isinstance(other, Statistic) or value in other.args for other in later]):
+            return False
+        return (
+            program.results.count(value) == 1 and not program.per_row[program.results.index(value)]
+        )
 
     def _open(self) -> None:
         sources = {v.slot: v for v in self.program.values if isinstance(v, Input | TableRow)}

@@ -89,8 +89,9 @@ def _bounds(program: Program, config: Config, modes: Sequence[Mode]) -> str:
         registers = 80 if first.passes > 1 else 64
     elif shifted * itemsize > 4 or shifted > 1 or config.packs * config.lanes * itemsize > 128:
         registers = 128
-    else:
-        registers = 64
+    else:  # A further statistic of several sums, as a gradient takes, has several operands too.
+        is_heavy = any([s.partial_bytes > s.dtype.itemsize for s in program.statistics[1:]])
+        registers = 128 if is_heavy else 64
     return f"{threads}, {_REGISTERS // (threads * registers)}"
 
 

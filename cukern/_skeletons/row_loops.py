@@ -60,8 +60,10 @@ def _looking_ahead(rows: Rows, modes: Sequence[Mode], plain: Grid) -> Grid:
         if access in ("Aligned", "Shifted") and route != "Unravelled"
         if any(rows.strides[i]) and rows.is_one_span(i)
     }
-    if not itemsizes:
+    strategy = rows.strategy
+    # A thread with so many packs of several arrays has no registers for it.
+    if not itemsizes or (len(itemsizes) > 1 and strategy.scope == "Cluster" and strategy.packs > 8):
         return plain
-    tile_bytes = rows.strategy.tile_rows * rows.width * sum(itemsizes.values())
-    distance = ceil_div(LOOKAHEAD_BYTES * rows.strategy.chunks, tile_bytes)
+    tile_bytes = strategy.tile_rows * rows.width * sum(itemsizes.values())
+    distance = ceil_div(LOOKAHEAD_BYTES * strategy.chunks, tile_bytes)
     return Grid(plain.blocks, Loop("Lookahead", tuple(itemsizes)), (distance,))
