@@ -181,13 +181,18 @@ def _round(thunks: Thunks, count: int) -> float:
     return (perf_counter() - start) / count
 
 
-def _calls_per_round(thunks: Thunks) -> int:
-    _round(thunks, INPUT_SETS)  # Fills the memory pool.
+def _one_call(thunks: Thunks) -> tuple[float, float]:
+    """The seconds until it has finished, and until it has returned."""
     start = perf_counter()
     result = next(thunks)()
     launch = perf_counter() - start
     wait(result)
-    each = perf_counter() - start
+    return perf_counter() - start, launch
+
+
+def _calls_per_round(thunks: Thunks) -> int:
+    _round(thunks, INPUT_SETS)  # Fills the memory pool.
+    each, launch = min(_one_call(thunks) for _ in range(INPUT_SETS))  # A pool may still be growing.
     if each < _SHORTEST_ROUND / 4:
         each = _round(thunks, math.ceil(_SHORTEST_ROUND / 4 / each))
     wanted = 100 * (launch + _SYNCHRONISE_SECONDS)
