@@ -17,6 +17,7 @@ from tests.support.arrays import (
     name_of,
     random,
     shifted,
+    sliced,
     transposed,
 )
 from tests.support.errors import assert_refused
@@ -266,6 +267,15 @@ def test_long_transposed_rows_keep_their_bits_in_place(device, rng, launches, sc
         assert_identical(device.get(actual), wanted)
 
 
+@pytest.mark.parametrize("inner", [(4, 50), (9, 3)], ids=str)
+def test_a_residuals_layout_does_not_change_the_bits_along_another_axis(device, rng, inner):
+    x, residual = (random(rng, (2, 100, *inner), np.float32) for _ in range(2))
+
+    normed, total = run(device, "add_layer_norm", x, sliced(residual), axis=1)
+
+    assert_identical(normed, run(device, "layer_norm", total, axis=1))
+
+
 @pytest.mark.parametrize("which", ["x", "residual", "weight", "bias", "normed", "sum"])
 def test_each_argument_may_start_at_an_odd_element(device, rng, which):
     arrays = {
@@ -409,7 +419,7 @@ def test_eps_and_weight_offset_are_run_time_values(device, rng, launches):
         ({"eps": -1e-5}, ValueError, "eps is -1e-05; expected 0 or more"),
         ({"eps": np.nan}, ValueError, "eps is nan"),
         ({"eps": None}, TypeError, "eps is None"),
-        ({"eps": "1e-5"}, TypeError, "eps"),
+        ({"eps": "1e-5"}, TypeError, "eps is the text '1e-5'; expected an array or a number"),
         ({"eps": np.ones(1)}, TypeError, "eps is an array; expected a number"),
         ({"weight": np.ones(7)}, ValueError, r"weight has shape \(7,\).*expected \(8,\)"),
         ({"bias": np.ones((1, 8))}, ValueError, r"bias has shape \(1, 8\).*expected \(8,\)"),

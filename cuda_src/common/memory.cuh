@@ -97,7 +97,8 @@ template <Access kAccess, int kLanes, bool kOnce = false, class T>
 __device__ Pack<T, kLanes> load_pack(const T* from, Index stride, int count) {
   using Result = Pack<T, kLanes>;
   if constexpr (kAccess == Access::kAligned) {
-    return load_lanes < kLanes, true, kOnce && Result::kChunks == 1 > (from, 0, count);
+    constexpr bool kStreamed = kOnce && Result::kChunks == 1;
+    return load_lanes<kLanes, true, kStreamed>(from, 0, count);
   } else if constexpr (kAccess == Access::kShifted) {
     return load_lanes<kLanes>(from, 0, count);
   } else if constexpr (kAccess == Access::kReversed) {

@@ -112,6 +112,8 @@ def _as_numpy(operand: Any, name: str) -> Any:
     """A host array as a NumPy one, in the same memory where it has any. Anything else as it is."""
     if not _is_on_host(operand):
         return operand
+    if isinstance(operand, str):
+        raise TypeError(f"{name} is the text {operand!r}; expected an array or a number")
     if not _is_tensor(operand):
         return np.asarray(operand)
     if not operand.is_cpu:

@@ -161,6 +161,7 @@ class Gpu:
         try:
             return self._idle_mailboxes.pop()
         except IndexError:
+            self._bind_context()
             return _Mailbox(self._idle_mailboxes)
 
     def is_capturing(self, stream: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
@@ -92,8 +93,8 @@ def plan_rows(
     )
 
     itemsize = _itemsize(program)
-    across = _runs_across(program, shape, axes, order, rows[0], itemsize)
-    strategy = _strategy(call, program, across, rows[0], width, itemsize)
+    run = _run_across(program, shape, axes, order, height, itemsize)
+    across, strategy = run > 0, _strategy(call, program, run, height, width, itemsize)
     # Stores need not follow the order of the sums, if they have a launch of their own.
     crosses = not (across or tables) and row_routes.would_scatter(rows, columns, itemsize)
     # The first of two results may be stored before the weights are read.
@@ -160,11 +161,11 @@ def _launch(work: _Work, strategy: Strategy, across: bool, measuring: int = -1) 
 
 
 def _strategy(
-    call: Call, program: Program, across: bool, rows: Ints, width: int, itemsize: int
+    call: Call, program: Program, run: int, height: int, width: int, itemsize: int
 ) -> Strategy:
-    first, height = program.statistics[0], prod(rows)
-    if across:
-        return row_strategy.across(width, height, itemsize, first.passes > 1, rows[0])
+    first = program.statistics[0]
+    if run:
+        return row_strategy.across(width, height, itemsize, first.passes > 1, run)
     if height == 1 and first.dtype.kind != "f":
         return row_strategy.alone(width, itemsize)
     # A row that is read once has no use for a cluster.
@@ -188,13 +189,15 @@ def _itemsize(program: Program) -> int:
     return max([dtype.itemsize for dtype in program.arrays.values()], default=PACK_BYTES)
 
 
-def _runs_across(
-    program: Program, shape: Ints, axes: Ints, order: Sequence[int], rows: Ints, itemsize: int
-) -> bool:
-    """Whether packs should run across rows, because that is how the data lie."""
+def _run_across(
+    program: Program, shape: Ints, axes: Ints, order: Sequence[int], height: int, itemsize: int
+) -> int:
+    """How many rows lie side by side, if packs should run across them; otherwise 0.
+
+    It looks at no strides, so that a residual's layout has no say in the order of the sums.
+    """
     if axes == (len(shape) - 1,) and program.statistics[0].dtype.kind == "f":
-        return False  # The order of these sums may not depend on the number of rows.
-    innermost = next((axis for axis in order if shape[axis] > 1), None)
-    if innermost is None or innermost in axes:
-        return False
-    return len(rows) == 1 or rows[0] * itemsize >= PACK_BYTES
+        return 0  # The order of these sums may not depend on the number of rows.
+    inner = takewhile(lambda axis: axis not in axes or shape[axis] <= 1, order)
+    run = prod([shape[axis] for axis in inner if axis not in axes])
+    return run if run > 1 and (run == height or run * itemsize >= PACK_BYTES) else 0

@@ -11,6 +11,7 @@ MOST_WARPS = 16
 SHARED_BLOCK_WARPS = 4  # In a block whose warps have rows of their own.
 CHUNK_WARPS = 8
 ELEMENT_PACKS = 24  # What a thread holds of a row that it takes an element at a time.
+SMALL = 1 << 21  # Elements that take less time to read than a launch does.
 RESIDENT_WARPS = 32  # In a multiprocessor, at 64 registers to a thread.
 
 
@@ -98,8 +99,9 @@ def across(width: int, rows: int, itemsize: int, held: bool = True, run: int = 0
     fewest = max(least, 4)
     if threads <= fewest:
         return Strategy("Warp", lanes, packs, ceil_pow2(threads), SHARED_BLOCK_WARPS)
-    # Only to save a second read is it worth shortening the runs further.
-    blocks = [(1, 6), (4, 12), (8, 16), (lanes * itemsize, 16)] if held else [(1, 6), (4, 8)]
+    blocks = [(1, 6), (4, 12 if held else 8)]
+    if held or width * rows < SMALL:  # Shorter runs, to save a second read or a second launch.
+        blocks += [(8, 16), (lanes * itemsize, 16)]
     for members, most_warps in blocks:
         members = max(members, least)
         if threads <= members * most_warps:
