@@ -109,6 +109,16 @@ def test_model_keeps_its_results_and_gradients(launches, name, expected):
     assert {name for name in kernels(launches) if "backward" not in name} == expected
 
 
+def test_a_small_bert_trains_on_pytorchs_own_kernels(launches, monkeypatch):
+    monkeypatch.setattr(_replacements, "_is_small", lambda x: True)
+    original = tiny("bert").eval()
+    ours, _ = patched_copy(original)
+    ids = torch.randint(32, (2, 5), device=DEVICE)
+
+    assert torch.equal(ours(ids).last_hidden_state, original(ids).last_hidden_state)
+    assert not launches
+
+
 @pytest.mark.parametrize("name", ["bert", "llama"])
 def test_model_keeps_its_dtypes_under_autocast(name):
     original = tiny(name).eval()
