@@ -122,13 +122,12 @@ class BertOutput(Patched):
         x, norm = self.dropout(self.dense(hidden_states)), self.LayerNorm
         if not (
             _takes(x)
+            and not (torch.is_grad_enabled() and _is_small(x))
             and _is_bare(norm)
             and type(input_tensor) is Tensor
             and x.shape == input_tensor.shape
         ):
             return norm(x + input_tensor)
-        if torch.is_grad_enabled() and _is_small(x):  # The norm would only make the same checks.
-            return norm.original.forward(norm, x + input_tensor)
         dtype = None if x.dtype is input_tensor.dtype else torch.result_type(x, input_tensor)
         if autocast_widens(x) and dtype is not torch.float64:
             dtype = torch.float32
