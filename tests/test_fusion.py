@@ -366,9 +366,10 @@ def test_gated_rms_norm(device, rng):
 
 
 @pytest.mark.parametrize("lay", [np.array, arrays.transposed], ids=arrays.name_of)
-@pytest.mark.parametrize("width", [700, 8192])
-def test_several_results_after_a_norm_may_each_read_its_input_again(device, rng, lay, width):
-    x, y = (lay(random(rng, (70, width), "f4")) for _ in range(2))
+# So few rows as seven are stored through slabs, if they are transposed.
+@pytest.mark.parametrize("shape", [(7, 700), (70, 700), (70, 8192)], ids=str)
+def test_several_results_after_a_norm_may_each_read_its_input_again(device, rng, lay, shape):
+    x, y = (lay(random(rng, shape, "f4")) for _ in range(2))
 
     def several(norm, x, y):
         normed = norm(x + y)

@@ -111,6 +111,15 @@ def test_rows(device, rng, launches, reaches, shape, axis, lay):
     assert_reached(launches, reaches)
 
 
+def test_a_block_stores_its_rows_through_a_slab(device, rng, launches):
+    x = transposed(random(rng, (301, first_width("Block", 4) + 1), np.float32))
+
+    assert_is_norm(device.get(ck.layer_norm(device.put(x))), "layer_norm", x)
+
+    assert len(launches) == 1
+    assert_reached(launches, "Scope::kBlock, Route::kSlab")
+
+
 @cases(
     "shape, axis",
     ("Scope::kCluster", *along("Cluster")),
