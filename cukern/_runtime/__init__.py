@@ -38,9 +38,7 @@ class Mailbox(Protocol):
     """Host memory to which a kernel posts one int64 that is not negative."""
 
     address: int
-    running: (
-        int  # The address of eight bytes on the device. Kernels find them zero, and leave them so.
-    )
+    running: int  # The address of 8 bytes on the device, which kernels find and leave zero.
 
     def wait(self, stream: int) -> int:
         """The number, as soon as it is posted. That ends the mailbox's use."""

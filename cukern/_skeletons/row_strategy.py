@@ -35,7 +35,7 @@ def along(width: int, itemsize: int, cluster_blocks: int) -> Strategy:
     lanes = PACK_BYTES // itemsize
     if width % lanes and width <= ELEMENT_PACKS * WARP:
         # A narrow row would leave too much of its last pack empty.
-        if width <= ELEMENT_PACKS:
+        if width <= ELEMENT_PACKS:  # RowTile::kWholePacks counts on two thirds being filled.
             packs = min([packs for packs in (1, 2, 4, 8, 12, 16, ELEMENT_PACKS) if packs >= width])
             return Strategy("Warp", 1, packs, 1, 2 * SHARED_BLOCK_WARPS)
         members = ceil_pow2(ceil_div(width, ELEMENT_PACKS))
